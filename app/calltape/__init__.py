@@ -1,0 +1,1 @@
+"""A recording, guarding and replaying proxy for agents' tool traffic."""

@@ -1,0 +1,1 @@
+"""The command line. A command's module is imported only when it runs."""

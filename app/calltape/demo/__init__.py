@@ -1,0 +1,1 @@
+"""Small services to try calltape on."""

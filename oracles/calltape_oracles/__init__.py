@@ -1,0 +1,1 @@
+"""Judges recorded traffic and what it caused."""

@@ -1,0 +1,1 @@
+"""Carries tool traffic: framing, privacy, the gate, the tape and the transports."""

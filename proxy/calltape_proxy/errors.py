@@ -1,0 +1,30 @@
+"""The errors that reach a user or an agent as a sentence, never as a traceback."""
+
+from typing import Literal
+
+Outcome = Literal["ok", "error", "held", "denied", "expired", "cancelled", "duplicate", "uncertain", "fault"]
+
+
+class SetupError(Exception):
+    """Wrong usage or set-up. The text says where, what, and what to do; the exit status is 2."""
+
+
+class Refusal(Exception):
+    """The proxy stops a message. The text is a sentence that a model can act on."""
+
+    def __init__(self, text: str, outcome: Outcome = "denied", mark: str | None = None) -> None:
+        super().__init__(text)
+        self.outcome = outcome
+        self.mark = mark
+
+
+class ServiceError(Exception):
+    """The service gave no usable reply. `sent` is false only when the request cannot have run."""
+
+    def __init__(self, text: str, *, sent: bool = True) -> None:
+        super().__init__(text)
+        self.sent = sent
+
+
+def missing_extra(feature: str, extra: str) -> SetupError:
+    return SetupError(f"{feature} needs the '{extra}' extra. In calltape's folder, run: pip install '.[{extra}]'")

@@ -1,0 +1,1 @@
+"""Decides what may go out: rules, terms, holds, faults and drift."""

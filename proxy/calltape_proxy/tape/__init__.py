@@ -1,0 +1,1 @@
+"""The database of sessions. It only ever holds redacted data."""

@@ -1,0 +1,1 @@
+"""Thin shells that connect agents and services to the pipeline."""

@@ -1,0 +1,1 @@
+"""Framing and message shapes. Nothing here does I/O."""

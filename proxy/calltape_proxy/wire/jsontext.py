@@ -1,0 +1,128 @@
+"""JSON in and out, with every number kept as it was written."""
+
+import json
+import math
+import re
+from decimal import Decimal
+from typing import Any, Self, TypeAlias
+
+import msgspec
+
+Json: TypeAlias = Any
+
+MAX_DEPTH = 200
+_MINUS_ZERO = re.compile(rb"-0[,\]}\s]")
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class Number(float):
+    """A number whose spelling a plain int or float would lose, such as `1.10`, `1e400` or `-0`."""
+
+    __slots__ = ("text",)
+    text: str
+
+    def __new__(cls, text: str) -> Self:
+        number = super().__new__(cls, text)
+        number.text = text
+        return number
+
+    def __repr__(self) -> str:
+        return self.text
+
+    def __reduce__(self) -> tuple[type[Self], tuple[str]]:
+        return type(self), (self.text,)
+
+
+class RepeatedKey(ValueError):
+    """An object names one key twice, so two readers may disagree on its meaning."""
+
+
+def _float(text: str) -> float:
+    value = float(text)
+    return value if repr(value) == text and "e" not in text else Number(text)
+
+
+def _int(text: str) -> int | Number:
+    return Number(text) if text == "-0" or len(text) > 4000 else int(text)
+
+
+def _unique(pairs: list[tuple[str, Json]]) -> dict[str, Json]:
+    value = dict(pairs)
+    if len(value) != len(pairs):
+        raise RepeatedKey("an object repeats a key")
+    return value
+
+
+def _as_written(value: object) -> msgspec.Raw:
+    if isinstance(value, Number):
+        return msgspec.Raw(value.text)
+    raise TypeError(f"{type(value).__name__} is not JSON")
+
+
+_fast = msgspec.json.Decoder(float_hook=_float).decode
+_lenient = json.JSONDecoder(parse_float=_float, parse_int=_int, parse_constant=Number, strict=False).decode
+_strict = json.JSONDecoder(parse_float=_float, parse_int=_int, parse_constant=Number, object_pairs_hook=_unique).decode
+_encode = msgspec.json.Encoder(enc_hook=_as_written).encode
+
+
+def parse(raw: bytes | str, *, unique_keys: bool = False) -> Json:
+    """Reads JSON, including lone surrogates and invalid bytes inside strings. Raises ValueError otherwise."""
+    try:
+        if not unique_keys:
+            try:
+                data = raw.encode() if isinstance(raw, str) else raw
+                if not _MINUS_ZERO.search(data):
+                    return _fast(data)
+            except (ValueError, msgspec.DecodeError):
+                pass
+        text = raw if isinstance(raw, str) else raw.decode("utf-8", "surrogateescape")
+        return (_strict if unique_keys else _lenient)(text.removeprefix("\ufeff"))
+    except RecursionError:
+        raise ValueError("the JSON is nested too deeply") from None
+
+
+def dump(value: Json) -> bytes:
+    """Compact JSON as valid UTF-8."""
+    try:
+        return _encode(value)
+    except UnicodeEncodeError:
+        return _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", _spell(value)).encode()
+
+
+def dump_text(value: Json, *, indent: int = 0) -> str:
+    if not indent:
+        return dump(value).decode()
+    try:
+        return msgspec.json.format(dump(value), indent=indent).decode()
+    except msgspec.DecodeError:  # NaN or a lone surrogate
+        return dump(value).decode()
+
+
+def _spell(value: Json) -> str:
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{_spell(str(key))}:{_spell(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(_spell, value)) + "]"
+    return value.text if isinstance(value, Number) else json.dumps(value, ensure_ascii=False)
+
+
+def canonical(value: Json) -> str:
+    """One spelling for equal values: keys sorted, and `2.0` the same as `2`."""
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{json.dumps(key)}:{canonical(value[key])}" for key in sorted(value)) + "}"
+    if isinstance(value, list | tuple):
+        return "[" + ",".join(map(canonical, value)) + "]"
+    if isinstance(value, float) and math.isfinite(value):
+        exact = Decimal(repr(value))
+        return str(int(exact)) if exact == exact.to_integral_value() else str(exact).rstrip("0")
+    return repr(value) if isinstance(value, float) else json.dumps(value)
+
+
+def too_deep(value: Json) -> bool:
+    level = [value]
+    for _ in range(MAX_DEPTH + 1):
+        nests = [item for item in level if isinstance(item, dict | list)]
+        if not nests:
+            return False
+        level = [child for item in nests for child in (item.values() if isinstance(item, dict) else item)]
+    return True

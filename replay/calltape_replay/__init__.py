@@ -1,0 +1,1 @@
+"""Makes traffic: playback, scenarios, drivers, evals and the browser."""
