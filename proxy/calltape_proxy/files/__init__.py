@@ -1,1 +1,1 @@
-"""Reads the files that people write, as they save them."""
+"""The one reader of the files that people write: configurations, scenarios, datasets and profiles."""

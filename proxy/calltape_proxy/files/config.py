@@ -1,0 +1,101 @@
+"""Loads a configuration: reads it, checks it, and resolves its paths and private values."""
+
+import os
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from calltape_proxy.config import Config, Private, ServiceConfig
+from calltape_proxy.errors import SetupError
+from calltape_proxy.files.crosschecks import problems
+from calltape_proxy.files.document import Document, read_document, read_text
+from calltape_proxy.files.source import place
+from calltape_proxy.files.typed import convert
+from calltape_proxy.files.variables import expand
+
+
+def load_config(path: Path, *, secrets: bool = True) -> Config:
+    """A command that only reads a tape passes `secrets=False`: a private value that cannot be had is then dropped."""
+    document = read_document(path)
+    config = convert(document, Config, expand_env=True, allow_unset=not secrets)
+    for where, problem in problems(config, document):
+        raise document.error(where, f"{place(where)} {problem}")
+    if not secrets and (unset := _unset(config.tape)):
+        raise document.error(("tape",), f"tape uses {unset[0]}, which is not set. Set it.")
+
+    folder = path.absolute().parent
+    private = {}
+    for name, entry in config.private.items():
+        try:
+            value = _private_value(name, entry, folder, document)
+        except SetupError:
+            if secrets:
+                raise
+        else:
+            if secrets or not _unset(entry.value):
+                private[name] = replace(entry, env=None, file=None, value=value)
+    config = replace(
+        config,
+        tape=_absolute(config.tape, folder),
+        services={name: _placed(service, folder) for name, service in config.services.items()},
+        private=private,
+    )
+    _check_privacy(config, document)
+    return config
+
+
+def _unset(text: str | None) -> list[str]:
+    names: list[str] = []
+    expand(text or "", names)
+    return names
+
+
+def _absolute(location: str | None, folder: Path) -> str | None:
+    if not location or "://" in location:
+        return location or None
+    return os.path.normpath(folder / os.path.expanduser(location))
+
+
+def _placed(service: ServiceConfig, folder: Path) -> ServiceConfig:
+    return replace(
+        service,
+        cwd=_absolute(service.cwd or ("." if service.command else None), folder),
+        ca=_absolute(service.ca, folder),
+        openapi=_absolute(service.openapi, folder),
+        pin=_absolute(service.pin, folder),
+    )
+
+
+def _private_value(name: str, entry: Private, folder: Path, document: Document) -> str:
+    """Errors name neither a file nor an odd variable, in case the value itself was typed there by mistake."""
+    if entry.env is not None:
+        variable = entry.env.strip()
+        key, value = "env", os.environ.get(variable)
+        named = variable if variable.isidentifier() and variable.isupper() else "a variable"
+        problem = f"names {named}, which is {'not set' if value is None else 'empty'}. Set it where calltape starts."
+    elif entry.file is not None:
+        key, problem = "file", f"names a file that is missing, empty or not text. Its path starts from {folder}."
+        try:
+            value = read_text(folder / os.path.expanduser(entry.file)).rstrip("\n")
+        except SetupError:
+            value = None
+    else:
+        key, value, problem = "value", entry.value, "is empty. Give it a value."
+    if not value or value.isspace():
+        raise document.error(("private", name, key), f"private.{name}.{key} {problem}")
+    return value
+
+
+def _check_privacy(config: Config, document: Document) -> None:
+    if not config.private and config.redact == Config().redact:
+        return
+    from calltape_proxy.privacy.redactor import check_privacy
+
+    try:
+        check_privacy(config)
+    except SetupError as error:
+        # The message opens with its place, such as `redact.patterns.employee_id`.
+        text = str(error)
+        places = [path for path in document.source.lines if path[:1] in (("private",), ("redact",))]
+        named = [path for path in places if place(path) in text or f"'{path[-1]}'" in text]
+        raise document.error(max(named, key=len, default=()), text) from None

@@ -1,0 +1,71 @@
+"""Reads a YAML, JSON or JSON Lines file, however an editor saved it, into plain data that remembers its lines."""
+
+import codecs
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from calltape_proxy.errors import SetupError
+from calltape_proxy.files.jsonc import JsonReader
+from calltape_proxy.files.source import Source
+from calltape_proxy.wire.jsontext import Json
+
+_MARKS = (
+    (codecs.BOM_UTF32_LE, "utf-32"),
+    (codecs.BOM_UTF32_BE, "utf-32"),
+    (codecs.BOM_UTF16_LE, "utf-16"),
+    (codecs.BOM_UTF16_BE, "utf-16"),
+)
+_INDENT = re.compile(r"^[ \xa0]+", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class Document:
+    """A file's data. It may hold secrets, so it is never printed."""
+
+    value: Json = field(repr=False)
+    source: Source = field(repr=False)
+
+    def error(self, path: Iterable[str | int], text: str) -> SetupError:
+        """An error that starts with the file and the line of this place in the value."""
+        return self.source.error_at(self.source.line(tuple(path)), text)
+
+
+def read_document(path: Path) -> Document:
+    text = read_text(path)
+    suffix = path.suffix.lower()
+    if suffix in (".json", ".jsonc", ".jsonl", ".ndjson"):
+        return _from_json(text, str(path), lines=suffix in (".jsonl", ".ndjson"))
+    if text.lstrip().startswith(("{", "[", "//", "/*")):
+        try:
+            return _from_json(text, str(path), lines=False)
+        except SetupError:
+            pass  # YAML's flow style opens in the same way.
+    from calltape_proxy.files.yaml import read_yaml
+
+    source = Source(str(path))
+    # Text copied from a web page is often indented with no-break spaces.
+    return Document(read_yaml(_INDENT.sub(lambda indent: " " * len(indent[0]), text), source), source)
+
+
+def _from_json(text: str, name: str, *, lines: bool) -> Document:
+    source = Source(name)
+    return Document(JsonReader(text, source).read(lines=lines), source)
+
+
+def read_text(path: Path) -> str:
+    """A file's text, from UTF-8, UTF-16 or UTF-32, with no byte order mark and with plain line ends."""
+    try:
+        data = path.read_bytes()
+    except FileNotFoundError:
+        raise SetupError(f"{path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
+    unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
+    try:
+        text = data.decode(next((name for mark, name in _MARKS if data.startswith(mark)), unmarked))
+    except UnicodeDecodeError as error:
+        line = data.count(b"\n", 0, error.start) + 1
+        raise Source(str(path)).error_at(line, "this line is not UTF-8. Save the file as UTF-8.") from None
+    return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").rstrip("\x1a\0"))

@@ -1,0 +1,32 @@
+"""Expands `${NAME}` and `${NAME:-default}` from the environment. `$${` is a literal `${`."""
+
+import os
+import re
+import shlex
+
+VARIABLE = re.compile(r"\$\$\{|\$\{([A-Za-z_]\w*)(?::-((?:[^{}]|\{[^{}]*\})*))?\}")
+
+
+def expand(text: str, unset: list[str]) -> str:
+    """The text with its variables expanded. One that is unset stays as written, and is added to `unset`."""
+
+    def replace(found: re.Match[str]) -> str:
+        name, default = found.groups()
+        if name is None:
+            return "${"
+        if default is not None:
+            return os.environ.get(name) or expand(default, unset)
+        if name not in os.environ:
+            unset.append(name)
+        return os.environ.get(name, found[0])
+
+    return VARIABLE.sub(replace, text)
+
+
+def split_command(text: str) -> list[str]:
+    """Splits as a shell would, but keeps each variable in one word. Raises ValueError for an open quote."""
+    words = shlex.shlex(VARIABLE.sub(lambda found: found[0].replace(" ", "\0"), text), posix=True)
+    words.whitespace_split = True
+    words.commenters = ""
+    words.escape = words.escape.replace(os.sep, "")
+    return [word.replace("\0", " ") for word in words]
