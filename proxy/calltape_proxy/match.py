@@ -112,7 +112,9 @@ def _walk(pattern: Json, value: Json, path: Path, notes: list[str] | None, *, ex
             verdicts.append(_walk(item, value.get(key, MISSING), (*path, key), notes, exact=exact))
         for key in value if exact else ():
             if key not in fields:
-                verdicts.append(_walk(MISSING, value[key], (*path, key), notes, exact=True))
+                verdicts.append(False)
+                if notes is not None:
+                    notes.append(f"{join((*path, key))} is {_show(value[key])}, and not expected")
     elif fields and not exact and (value is MISSING or value is None):
         # An absent object lacks each of its keys, so leaving out a parent evades no rule about a child.
         verdicts.append(judged(matches(fields, {}), "not {}", fields))
@@ -153,9 +155,11 @@ def _compare(order: Callable[[Any, Any], bool], value: Json, operand: Json) -> V
     try:
         if _kind(value) == _kind(operand) == "number":
             return order(_exact(value), _exact(operand))
-        return order(datetime.fromisoformat(value), datetime.fromisoformat(operand))
+        if _kind(value) == _kind(operand) == "string" and value[4:5] == operand[4:5] == "-":
+            return order(datetime.fromisoformat(value), datetime.fromisoformat(operand))
     except (TypeError, ValueError, InvalidOperation):
-        return None
+        pass
+    return None
 
 
 def _equal(literal: Json, value: Json) -> Verdict:

@@ -98,4 +98,5 @@ def _check_privacy(config: Config, document: Document) -> None:
         text = str(error)
         places = [path for path in document.source.lines if path[:1] in (("private",), ("redact",))]
         named = [path for path in places if place(path) in text or f"'{path[-1]}'" in text]
-        raise document.error(max(named, key=len, default=()), text) from None
+        named.sort(key=len)
+        raise document.error(named[-1] if named else (), text) from None

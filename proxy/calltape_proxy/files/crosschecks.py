@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from calltape_proxy.config import Account, Config, Fault, Private, Rule, ServiceConfig, names_tool
+from calltape_proxy.config import Account, Config, Fault, Private, Rule, ServiceConfig
 from calltape_proxy.files.document import Document
 from calltape_proxy.files.scalars import fold, suggestion
 from calltape_proxy.pointer import Path
@@ -27,9 +27,10 @@ def problems(config: Config, document: Document) -> Problems:
         yield from _private(private, ("private", name), config)
     written = {tuple(fold(str(part)) for part in path) for path in document.source.lines}
     for index, rule in enumerate(config.rules):
-        for key, given in (("tool", rule.tool), ("class", rule.tool_class), ("service", rule.service)):
+        when = rule.when and (rule.when.arguments or rule.when.terms)
+        for key, given in {"tool": rule.tool, "class": rule.tool_class, "service": rule.service, "when": when}.items():
             if not given and ("rules", str(index), key) in written:
-                yield ("rules", index, key), "is empty. Name one, or remove the key to cover them all."
+                yield ("rules", index, key), "is empty. Fill it in, or remove the key to cover every call."
         yield from _rule(rule, ("rules", index), config)
     for index, fault in enumerate(config.faults):
         if fault == Fault(tool=fault.tool, nth=fault.nth, times=fault.times):
@@ -93,7 +94,7 @@ def _private(private: Private, path: Path, config: Config) -> Problems:
         if not slash or " " in owner:
             example = f"{next(iter(config.services))}/{tool}"
             yield (*path, key), f"must name the service too, as in '{example}', since several are configured."
-        elif not any(names_tool(owner, "", service) for service in config.services):
+        elif owner not in config.services:
             advice = suggestion(owner, config.services) or f"Use one of: {', '.join(config.services)}."
             yield (*path, key), f"names the service '{owner}', which is not configured. {advice}"
     for tool, places in private.fill.items():
@@ -114,6 +115,9 @@ def _rule(rule: Rule, path: Path, config: Config) -> Problems:
     for key, pattern in (("arguments", rule.when.arguments), ("terms", rule.when.terms)):
         if pattern is not None and not isinstance(pattern, dict):
             yield (*path, "when", key), "must be a mapping, such as {total: {$lte: 500}}."
+    for key in rule.when.arguments if isinstance(rule.when.arguments, dict) else ():
+        if key.startswith("/"):
+            yield (*path, "when", "arguments", key), "is a pointer. Nest the keys instead, as in {guest: {age: 17}}."
     declared = sorted({term for tool in config.tools.values() for term in tool.terms})
     for term in _terms(rule.when.terms):
         if term not in declared:

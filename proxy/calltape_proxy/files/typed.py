@@ -72,7 +72,11 @@ class _Converter:
         return self._document.error(path, f"{place(path)} {problem}")
 
     def _expand(self, text: str, path: pointer.Path) -> str:
-        text = variables.expand(text, self._unset) if self._expand_env else text
+        if not self._expand_env:
+            return text
+        if "${" in variables.VARIABLE.sub("", text):
+            raise self._error(path, "has a ${ that is not ${NAME} or ${NAME:-default}. Write $${ for a literal one.")
+        text = variables.expand(text, self._unset)
         if self._unset and not self._allow_unset:
             name = self._unset[0]
             raise self._error(path, f"uses {name}, which is not set. Set it, or write ${{{name}:-default}}.")
@@ -88,6 +92,7 @@ class _Converter:
 
     def _data(self, value: Json, path: pointer.Path) -> Json:
         if isinstance(value, dict):
+            self._check_cut(value, path, "null")
             return {key: self._data(item, (*path, key)) for key, item in value.items()}
         if isinstance(value, list):
             return [self._data(item, (*path, index)) for index, item in enumerate(value)]
@@ -96,6 +101,13 @@ class _Converter:
         # Inside braces a variable has to be quoted, so there the operator says that a number is meant.
         typed = path in self._source.bare or path[-1:] in (("$gt",), ("$gte",), ("$lt",), ("$lte",), ("$length",))
         return bare_value(text) if typed and text else text
+
+    def _check_cut(self, fields: dict[str, Json], path: pointer.Path, empty: str) -> None:
+        """YAML reads `{refund:false}`, and the end of `{total: 1,000}`, as a key with no value."""
+        for key in fields:
+            if self._source.bare.get((*path, key)) == "":
+                problem = f"has a key with no value. {_COMMA_ADVICE} If it is meant to be empty, write {empty}."
+                raise self._document.error((*path, key), f"{place(path)} {problem}")
 
     def _union(self, value: Json, kind: inspect.UnionType, path: pointer.Path) -> Any:
         if value is None and kind.includes_none:
@@ -156,10 +168,9 @@ class _Converter:
     def _dict(self, fields: dict[str, Json], kind: inspect.DictType, path: pointer.Path) -> dict[Any, Any]:
         result = {}
         seen: dict[str, str] = {}
+        if isinstance(_plain(kind.value_type), inspect.StrType):
+            self._check_cut(fields, path, '""')
         for key, item in fields.items():
-            if self._source.bare.get((*path, key)) == "" and isinstance(_plain(kind.value_type), inspect.StrType):
-                problem = f'{place(path)} has a key with no value. Write "" for an empty one. {_COMMA_ADVICE}'
-                raise self._document.error((*path, key), problem)
             name = key if isinstance(_plain(kind.value_type), inspect.AnyType) else key.strip()
             self._rename(path, key, name, seen)
             if _plain(kind.key_type) != inspect.StrType():

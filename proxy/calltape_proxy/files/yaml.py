@@ -28,7 +28,7 @@ _ADVICE = (
 def read_yaml(text: str, source: Source) -> Json:
     try:
         with warnings.catch_warnings(action="ignore"):
-            roots = [root for root in YAML(typ="safe", pure=True).compose_all(text) if root.value != ""]
+            roots = [root for root in _compose(text) if root.value != ""]
     except MarkedYAMLError as error:
         lines = text.rstrip().split("\n")
         mark = error.context_mark if error.problem_mark.line >= len(lines) else None
@@ -43,6 +43,19 @@ def read_yaml(text: str, source: Source) -> Json:
     if len(roots) > 1:
         raise source.error_at(_line(roots[1]), "a second document starts here. Remove the '---', or split the file.")
     return _value(roots[0], (), source) if roots else None
+
+
+def _compose(text: str) -> list[Node]:
+    try:
+        return list(YAML(typ="safe", pure=True).compose_all(text))
+    except MarkedYAMLError as error:
+        # YAML allows a tab between words and at the end of a line, but this parser does not.
+        at = error.problem_mark.index
+        start, end = text.rfind("\n", 0, at) + 1, at + len(text[at:].partition("\n")[0])
+        indents = not text[start:at].strip() and text[at:end].strip()[:1] not in ("", "#")
+        if text[at : at + 1] != "\t" or indents:
+            raise
+    return _compose(f"{text[:at]} {text[at + 1 :]}")
 
 
 def _line(node: Node) -> int:
@@ -66,6 +79,8 @@ def _value(node: Node, path: Path, source: Source) -> Json:
         return fields
     if isinstance(node, ScalarNode) and node.style:
         return str(node.value)
+    if node.anchor and not node.value:
+        raise source.error_at(_line(node), f"{place(path)} starts with '&'. Put it in quotes.")
     text = source.bare[path] = node.value.strip()
     return text if node.tag == _STANDARD + "str" and text == node.value else bare_value(text)
 
