@@ -12,6 +12,7 @@ from calltape_proxy.files.document import Document, read_document, read_text
 from calltape_proxy.files.source import place
 from calltape_proxy.files.typed import convert
 from calltape_proxy.files.variables import expand
+from calltape_proxy.privacy.limits import check_privacy
 
 
 def load_config(path: Path, *, secrets: bool = True) -> Config:
@@ -87,16 +88,10 @@ def _private_value(name: str, entry: Private, folder: Path, document: Document) 
 
 
 def _check_privacy(config: Config, document: Document) -> None:
-    if not config.private and config.redact == Config().redact:
-        return
-    from calltape_proxy.privacy.redactor import check_privacy
-
     try:
         check_privacy(config)
     except SetupError as error:
         # The message opens with its place, such as `redact.patterns.employee_id`.
         text = str(error)
-        places = [path for path in document.source.lines if path[:1] in (("private",), ("redact",))]
-        named = [path for path in places if place(path) in text or f"'{path[-1]}'" in text]
-        named.sort(key=len)
-        raise document.error(named[-1] if named else (), text) from None
+        where = next((path for path in document.source.lines if text.startswith(f"{place(path)} ")), ())
+        raise document.error(where, text) from None

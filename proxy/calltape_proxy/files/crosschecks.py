@@ -4,16 +4,16 @@ import re
 from collections.abc import Iterator
 from urllib.parse import urlsplit
 
-from calltape_proxy.config import Account, Config, Fault, Private, Rule, ServiceConfig
+from calltape_proxy.config import Account, Config, Fault, Private, Redact, Rule, ServiceConfig
 from calltape_proxy.files.document import Document
 from calltape_proxy.files.scalars import fold, suggestion
 from calltape_proxy.pointer import Path
+from calltape_proxy.privacy.placeholder import KINDS, NAME
 from calltape_proxy.wire.jsontext import Json
 
 Problems = Iterator[tuple[Path, str]]
 
-_KINDS = ("email", "phone", "card", "iban", "ssn", "ip", "secret")
-_NAME = re.compile(r"\w[\w.-]*", re.ASCII)
+_NAME = re.compile(NAME)
 _HEADER_NAME = re.compile(r"[-!#$%&'*+.^_`|~0-9A-Za-z]+")
 _CONTROL = re.compile(r"[\x00-\x08\x0a-\x1f\x7f]")
 _NAME_ADVICE = "needs a name made of letters, digits, '_', '-' and '.'."
@@ -35,8 +35,16 @@ def problems(config: Config, document: Document) -> Problems:
     for index, fault in enumerate(config.faults):
         if fault == Fault(tool=fault.tool, nth=fault.nth, times=fault.times):
             yield ("faults", index), "has no effect. Add error, delay, lose_reply, rate_limit, change or plant."
-    kinds = [*_KINDS, *config.redact.patterns, *config.redact.fields]
-    for kind in config.redact.hide_from_agent:
+    yield from _names(config.redact.fields, ("redact", "fields"))
+    if config.redact.hide_from_agent:
+        yield from _hidden_kinds(config.redact)
+
+
+def _hidden_kinds(redact: Redact) -> Problems:
+    from calltape_proxy.privacy.fields import kind_of
+
+    kinds = [*KINDS, *redact.patterns, *map(kind_of, redact.fields)]
+    for kind in redact.hide_from_agent:
         if kind not in kinds:
             advice = suggestion(kind, kinds) or f"Use one of: {', '.join(kinds)}."
             yield ("redact", "hide_from_agent", kind), f"is not a kind of detected value. {advice}"
@@ -89,6 +97,7 @@ def _private(private: Private, path: Path, config: Config) -> Problems:
     targets = private.send_to if isinstance(private.send_to, list) else [private.send_to]
     named = [("fill", tool) for tool in private.fill]
     named += [("send_to", tool) for each in targets for tool in ([each] if isinstance(each, str) else each)]
+    yield from _names([tool for key, tool in named if key == "send_to"], (*path, "send_to"))
     for key, tool in named if len(config.services) > 1 else ():
         owner, slash, _ = tool.partition("/")
         if not slash or " " in owner:
@@ -108,8 +117,7 @@ def _rule(rule: Rule, path: Path, config: Config) -> Problems:
     if rule.per is not None and rule.limit is None:
         yield (*path, "per"), "means nothing without a limit. Add one."
     for key, tools in (("tool", rule.tool), ("after", rule.after)):
-        if any(not tool or "," in tool for tool in tools):
-            yield (*path, key), "must be one name, or a list of names in brackets, such as [book, cancel]."
+        yield from _names(tools, (*path, key))
     if rule.when is None:
         return
     for key, pattern in (("arguments", rule.when.arguments), ("terms", rule.when.terms)):
@@ -123,6 +131,11 @@ def _rule(rule: Rule, path: Path, config: Config) -> Problems:
         if term not in declared:
             advice = suggestion(term, declared) or "Declare it under tools.NAME.terms."
             yield (*path, "when", "terms", term), f"is a term that no tool declares. {advice}"
+
+
+def _names(names: list[str], path: Path) -> Problems:
+    if any(not name or "," in name for name in names):
+        yield path, "must be one name, or a list of names in brackets, such as [first, second]."
 
 
 def _terms(pattern: Json) -> Iterator[str]:

@@ -17,7 +17,7 @@ _MARKS = (
     (codecs.BOM_UTF16_LE, "utf-16"),
     (codecs.BOM_UTF16_BE, "utf-16"),
 )
-_INDENT = re.compile(r"^[ \xa0]+", re.MULTILINE)
+_LINE_START = re.compile(r"^[- \xa0]*(?:[$\w.-]+:[ \xa0])?", re.MULTILINE)
 
 
 @dataclass(frozen=True)
@@ -34,6 +34,8 @@ class Document:
 
 def read_document(path: Path) -> Document:
     text = read_text(path)
+    if text.startswith("```"):
+        raise Source(str(path)).error_at(1, "this is a Markdown fence. Remove the lines that start with ```.")
     suffix = path.suffix.lower()
     if suffix in (".json", ".jsonc", ".jsonl", ".ndjson"):
         return _from_json(text, str(path), lines=suffix in (".jsonl", ".ndjson"))
@@ -45,8 +47,8 @@ def read_document(path: Path) -> Document:
     from calltape_proxy.files.yaml import read_yaml
 
     source = Source(str(path))
-    # Text copied from a web page is often indented with no-break spaces.
-    return Document(read_yaml(_INDENT.sub(lambda indent: " " * len(indent[0]), text), source), source)
+    # Text copied from a web page often has no-break spaces in its indentation and after its keys.
+    return Document(read_yaml(_LINE_START.sub(lambda start: start[0].replace("\xa0", " "), text), source), source)
 
 
 def _from_json(text: str, name: str, *, lines: bool) -> Document:

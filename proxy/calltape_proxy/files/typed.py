@@ -88,7 +88,7 @@ class _Converter:
         text = value if isinstance(value, str) else self._source.bare.get(path, dump_text(value))
         if path in self._source.bare and text[:1] in ("“", "‘", "„"):
             raise ValueError("starts with a curly quote. Use straight quotes.")
-        return self._expand(text if _VERBATIM.intersection(path) else text.strip(" \t\xa0"), path)
+        return self._expand(text if _VERBATIM.intersection(path) else text.replace("\xa0", " ").strip(" \t"), path)
 
     def _data(self, value: Json, path: pointer.Path) -> Json:
         if isinstance(value, dict):
@@ -104,8 +104,8 @@ class _Converter:
 
     def _check_cut(self, fields: dict[str, Json], path: pointer.Path, empty: str) -> None:
         """YAML reads `{refund:false}`, and the end of `{total: 1,000}`, as a key with no value."""
-        for key in fields:
-            if self._source.bare.get((*path, key)) == "":
+        for key, item in fields.items():
+            if item is None and (empty != "null" or self._source.bare.get((*path, key)) == ""):
                 problem = f"has a key with no value. {_COMMA_ADVICE} If it is meant to be empty, write {empty}."
                 raise self._document.error((*path, key), f"{place(path)} {problem}")
 

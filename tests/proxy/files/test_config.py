@@ -15,10 +15,10 @@ SHIPPED = Path(__file__).parents[3] / "config"
 TWO = "services: {a: {command: a}, b: {command: b}}\n"
 LENIENT = """
 services:
-  files: {command: 'npx -y "my notes" ~', env: {DEBUG: true, LEVEL: 1.10}, website: no}
+  files: {command: 'npx -y "my notes" ~', env: {DEBUG: true, LEVEL: 1.10, LAND: no}, website: no}
 private:
   pin: {value: 007123, send_to: pay}
-  country: {value: no}
+  price: {value: 1234.50}
 redact:
 rules:
   - {tool: " pay ", class: WRITE, action: Deny, reason: 2026-12-04, limit: "3"}
@@ -40,8 +40,9 @@ def load(tmp_path, monkeypatch):
 def test_lenient_forms(load):
     config = load(LENIENT + "Duplicate-Window: 5")
     files, rule = config.services["files"], config.rules[0]
-    assert (files.command, files.env) == (["npx", "-y", "my notes", "~"], {"DEBUG": "true", "LEVEL": "1.10"})
-    assert [private.value for private in config.private.values()] == ["007123", "no"]
+    assert files.command == ["npx", "-y", "my notes", "~"]
+    assert files.env == {"DEBUG": "true", "LEVEL": "1.10", "LAND": "no"}
+    assert [private.value for private in config.private.values()] == ["007123", "1234.50"]
     assert config.private["pin"].send_to == ["pay"]
     assert (rule.tool, rule.tool_class, rule.action, rule.limit) == (["pay"], ["write"], "deny", 3)
     assert (rule.reason, files.website, config.report_only, config.duplicate_window) == ("2026-12-04", False, True, 5)
@@ -115,6 +116,10 @@ ERRORS = {
     "services:\n  s:\n    url: http://hunter2/${UNSET}": "3: services.s.url uses UNSET, which is not set.",
     "private: {p: {value: 1 Main St, hunter2}}": "1: private.p has an unknown key. Put quotes",
     "private: {p: {value: '${A:hunter2}'}}": "1: private.p.value has a ${ that is not ${NAME}",
+    "redact:\n  fields: passport_no, pin": "2: redact.fields must be one name, or a list",
+    "services: {s: {url: 'http://h', headers: {A: null}}}": "1: services.s.headers has a key with no value.",
+    "```yaml\ndefault: ask\n```": "1: this is a Markdown fence.",
+    "private:\n  p: {value: hunter2}\n  pin: {value: 12}": "3: private.pin is too short",
     "private: {p: hunter2}": "1: private.p must be a mapping",
     "private: {p: {env: hunter2}}": "1: private.p.env names a variable, which is not set.",
     "private: {p: {env: UNSET}}": "1: private.p.env names UNSET, which is not set.",

@@ -13,7 +13,7 @@ TEXTS = {
     "a.yaml": "# note\nname: é日\nsteps:\n  - {n: 1}\n  - n: 2\n",
     "a.json": '// note\n{"name": "é日",\n\t"steps": [ /* two */\n{"n": 1},\n{"n": 2,},],}',
     "json.yaml": '\n{"name": "é日",\n\t"steps": [\n{"n": 1},\n{"n": 2}]}',
-    "pasted.yml": "---\nname: é日\xa0\nsteps:  \n\xa0\xa0- {n:\t1}\t# one\n\xa0\xa0- n:\t2\t\n\t\n---\n",
+    "pasted.yml": "---\nname:\xa0é日\xa0\nsteps:  \n\xa0\xa0- {n:\t1}\t# one\n\xa0\xa0- n:\t2\t\n\t\n---\n",
 }
 
 
