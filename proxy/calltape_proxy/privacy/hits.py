@@ -1,0 +1,68 @@
+"""A place where a value was found, and how overlapping places are settled."""
+
+from collections.abc import Iterable
+from typing import Final
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+# Of two hits on the same bytes, the lower rank names the placeholder. An exact copy ranks one lower than a respelling.
+MARK: Final = 0
+DECLARED: Final = 2
+KNOWN: Final = 4
+FIELD: Final = 5
+DETECTED: Final = 6
+PROBE: Final = 7
+
+
+class Hit(Struct, gc=False):
+    start: int
+    end: int
+    rank: int
+    kind: str
+    value: str
+    placeholder: str = ""
+    # Set where the hit is a field's whole value: the quotes that its placeholder needs, if it had none.
+    quote: bytes | None = None
+
+    def __repr__(self) -> str:
+        return f"Hit({self.start}, {self.end}, {self.kind})"
+
+
+def _order(hit: Hit) -> tuple[int, int, int]:
+    return hit.start, -hit.end, hit.rank
+
+
+def settle(hits: list[Hit]) -> list[Hit]:
+    """In order and apart: a hit inside another is dropped, and one that sticks out keeps the part that does."""
+    if len(hits) < 2:
+        return hits
+    settled: list[Hit] = []
+    end = 0
+    for hit in sorted(hits, key=_order):
+        if hit.end > end:
+            settled.append(hit if hit.start >= end else replace(hit, start=end, quote=None))
+            end = hit.end
+    return settled
+
+
+def splice(data: bytes, edits: Iterable[tuple[int, int, bytes]]) -> bytes:
+    """The data with each span replaced. The edits are in order and apart."""
+    parts: list[bytes] = []
+    at = 0
+    for start, end, new in edits:
+        parts += data[at:start], new
+        at = end
+    parts.append(data[at:])
+    return b"".join(parts)
+
+
+def encode(text: str) -> bytes:
+    return text.encode("utf-8", "surrogatepass")
+
+
+def decode(data: bytes) -> str:
+    try:
+        return data.decode("utf-8", "surrogatepass")
+    except UnicodeDecodeError:
+        return data.decode("utf-8", "replace")

@@ -1,0 +1,172 @@
+"""The known values, searched in one pass. Learned ones have a cap and a lifetime, so memory stays flat."""
+
+import math
+import re
+import threading
+from collections import OrderedDict
+from collections.abc import Callable, Iterable
+
+from ahocorasick_rs import BytesAhoCorasick
+
+from calltape_proxy.privacy.hits import Hit
+from calltape_proxy.privacy.spellings import DROPPED, Known, Spelling, clues, skeleton, spellings
+
+MAX_LEARNED = 4096
+MAX_LEARNED_BYTES = 4 << 20
+LIFETIME = 12 * 3600.0
+# New values go into a small automaton, which is merged into the next when it is full.
+_TIERS = (8, 128)
+_WORTH_MERGING = 256 << 10
+_NEEDLE = 16
+_GAPS = bytes(0 if byte in DROPPED else 1 for byte in range(256))
+_KEPT = re.compile(b"\1")
+
+Clue = tuple[int, int, int]
+
+
+class _Entry:
+    __slots__ = ("clues", "known", "spellings")
+
+    def __init__(self, known: Known) -> None:
+        self.known = known
+        self.spellings = spellings(known)
+        self.clues = list(clues(known))
+
+
+class _Tier:
+    """An automaton over the ends of skeletons: it stays small, and tokens differ at their ends."""
+
+    def __init__(self, entries: list[_Entry]) -> None:
+        self.entries = entries
+        self.spellings: dict[bytes, list[Spelling]] = {}
+        self.units: dict[bytes, int] = {}
+        sizes: dict[bytes, set[int]] = {}
+        for entry in entries:
+            for spelling in entry.spellings:
+                self.spellings.setdefault(spelling.skeleton, []).append(spelling)
+                sizes.setdefault(spelling.skeleton[-_NEEDLE:], set()).add(len(spelling.skeleton))
+            for clue, unit in entry.clues:
+                self.units[clue] = unit
+                sizes.setdefault(clue[-_NEEDLE:], set()).add(len(clue))
+        self.sizes = list(sizes.values())
+        self.search = BytesAhoCorasick(list(sizes)).find_matches_as_indexes
+
+
+class KnownValues:
+    def __init__(self, fixed: Iterable[Known], clock: Callable[[], float]) -> None:
+        self._clock = clock
+        self._lock = threading.Lock()
+        self._fixed = {known.placeholder: _Entry(known) for known in fixed}
+        self._learned: OrderedDict[str, _Entry] = OrderedDict()
+        self._size = 0
+        self._sweep_at = clock() + LIFETIME
+        self._tiers: tuple[_Tier, ...] = ()
+        self.generation = 0
+        # What the values hold decides how widely a scan has to decode.
+        self.foreign = self.quoted = False
+        self.margin = 256
+        self._add(list(self._fixed.values()))
+
+    def learn(self, values: Iterable[Known]) -> None:
+        with self._lock:
+            now = self._clock()
+            fresh: dict[str, _Entry] = {}
+            for known in values:
+                known.expires = now + LIFETIME
+                if entry := self._learned.get(known.placeholder):
+                    entry.known.expires = known.expires
+                    self._learned.move_to_end(known.placeholder)
+                elif known.placeholder not in self._fixed and known.placeholder not in fresh:
+                    fresh[known.placeholder] = _Entry(known)
+            if not fresh:
+                return
+            # Room is made first, so that every value of one message is known while that message is scanned.
+            size = sum(len(entry.known.value) for entry in fresh.values())
+            while self._learned and (
+                len(self._learned) + len(fresh) > MAX_LEARNED or self._size + size > MAX_LEARNED_BYTES
+            ):
+                self._forget(next(iter(self._learned)))
+            self._learned.update(fresh)
+            self._size += size
+            self._add(list(fresh.values()))
+
+    def sweep(self) -> int:
+        """Forgets what has outlived its lifetime, and gives a number that changes whenever the values do."""
+        if (now := self._clock()) >= self._sweep_at:
+            with self._lock:
+                self._sweep_at = now + LIFETIME / 12
+                for placeholder in [name for name, entry in self._learned.items() if entry.known.expires <= now]:
+                    self._forget(placeholder)
+                self._add([], everything=True)
+        return self.generation
+
+    def find(self, data: bytes, hits: list[Hit]) -> list[Clue]:
+        """Adds the values that lie in the data, and gives the spans and units where one may lie encoded."""
+        if len(self._tiers) > 1 and len(data) > _WORTH_MERGING:
+            with self._lock:
+                self._add([], everything=True)
+        tiers = self._tiers
+        if not tiers:
+            return []
+        bones = skeleton(data)
+        found: list[tuple[int, int, list[Spelling], int]] = []
+        for tier in tiers:
+            for index, _, end in tier.search(bones, overlapping=True):
+                for size in tier.sizes[index]:
+                    text = bones[max(0, end - size) : end]
+                    if len(text) == size and (text in tier.spellings or text in tier.units):
+                        found.append((end - size, end - 1, tier.spellings.get(text, []), tier.units.get(text, 0)))
+        return self._confirm(data, found, hits) if found else []
+
+    def _confirm(self, data: bytes, found: list[tuple[int, int, list[Spelling], int]], hits: list[Hit]) -> list[Clue]:
+        places = _places(data, sorted({at for first, last, _, _ in found for at in (first, last)}))
+        now = self._clock()
+        encoded: list[Clue] = []
+        for first, last, candidates, unit in found:
+            start, end = places[first], places[last] + 1
+            if unit:
+                encoded.append((start, end, unit))
+            for spelling in candidates:
+                known = spelling.known
+                if known.expires > now and (span := spelling.confirm(data, start, end)):
+                    known.expires = max(known.expires, now + LIFETIME)
+                    rank = known.rank - (data[span[0] : span[1]] == spelling.exact)
+                    hits.append(Hit(*span, rank, known.kind, known.value, known.placeholder))
+        return encoded
+
+    def _forget(self, placeholder: str) -> None:
+        known = self._learned.pop(placeholder).known
+        known.expires = -math.inf
+        self._size -= len(known.value)
+
+    def _add(self, entries: list[_Entry], *, everything: bool = False) -> None:
+        for entry in entries:
+            value = entry.known.value
+            self.quoted |= '"' in value
+            if not value.isascii():
+                self.foreign = True
+                self.margin = max(self.margin, 8 * len(value))
+        tiers = list(self._tiers)
+        while tiers and (everything or _level(len(tiers[-1].entries)) <= _level(len(entries))):
+            entries = [entry for entry in tiers.pop().entries if entry.known.expires > -math.inf] + entries
+        self._tiers = (*tiers, _Tier(entries)) if entries else tuple(tiers)
+        self.generation += 1
+
+
+def _level(count: int) -> int:
+    return sum(count > limit for limit in _TIERS)
+
+
+def _places(data: bytes, wanted: list[int]) -> dict[int, int]:
+    """Where each of these bytes of the skeleton lies in the data."""
+    gaps = data.translate(_GAPS)
+    places: dict[int, int] = {}
+    at = kept = 0
+    for target in wanted:
+        while (missing := target + 1 - kept) > 0:
+            if not gaps[at] and (found := _KEPT.search(gaps, at)):
+                at = found.start()
+            kept += gaps.count(1, at, at + missing)
+            at += missing
+        places[target] = at - 1
+    return places

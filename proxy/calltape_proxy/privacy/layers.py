@@ -1,0 +1,129 @@
+"""Finds the stretches of a text that are escaped, base64 or hex, and decodes them for another scan."""
+
+import binascii
+import re
+import string
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator
+from typing import Protocol
+
+from calltape_proxy.privacy import escapes
+from calltape_proxy.privacy.linear import EDGE, Pattern, Span
+
+_ALPHABET = (string.ascii_uppercase + string.ascii_lowercase + string.digits + "+/").encode()
+_BASE64_BYTES = _ALPHABET + b"-_"
+_HEX_BYTES = string.hexdigits.encode()
+_STANDARD = bytes.maketrans(b"-_", b"+/")
+
+
+def _sextets(values: Iterable[int]) -> bytes:
+    return b"[" + bytes(_ALPHABET[value] for value in values).replace(b"+", b"+\\-").replace(b"/", b"/_") + b"]"
+
+
+# Four characters of base64 that decode to three of text. Few words, ids or stretches of an image pass for several in
+# a row, and the match gives the alignment.
+_QUAD = (
+    b"(?:"
+    + _sextets([2, 3, *range(8, 32)])
+    + _sextets(value for value in range(64) if value % 16 in (0, 2, 3, 4, 5, 6, 7))
+    + _sextets(value for value in range(64) if value % 4 < 2)
+    + _sextets(range(64))
+    + b")"
+)
+BASE64 = Pattern(EDGE + _QUAD + b"{2,}|" + _QUAD + b"{4,}")
+HEX = Pattern(rb"(?:[2-7][0-9A-Fa-f]|0[9aAdD]){6,}")
+_ESCAPED = Pattern(b'[^"]*(?:' + escapes.TRIGGER + b"|" + escapes.WRAPPED + b')[^"]*')
+_FOREIGN = Pattern(b'[^"]*(?:' + escapes.TRIGGER + b"|" + escapes.WRAPPED + rb'|[\x80-\xff])[^"]*')
+_BASE64_RUN = re.compile(rb"[A-Za-z0-9+/_-]*")
+_HEX_RUN = re.compile(rb"[0-9A-Fa-f]*")
+
+
+class Part(Protocol):
+    data: bytes
+
+    def source(self, start: int, end: int) -> Span: ...
+
+
+class _Base64:
+    def __init__(self, text: bytes, start: int, end: int) -> None:
+        end -= (end - start) % 4 == 1
+        self._start, self._end = start, end
+        self._padding = len(tail := text[end : end + -(end - start) % 4]) - len(tail.lstrip(b"="))
+        self.data = binascii.a2b_base64(text[start:end].translate(_STANDARD) + b"==")
+
+    def source(self, start: int, end: int) -> Span:
+        last = self._end + self._padding if end == len(self.data) else self._start + (end * 4 + 2) // 3
+        return self._start + start * 4 // 3, last
+
+
+class _Hex:
+    def __init__(self, text: bytes, start: int, end: int) -> None:
+        self._start = start
+        self.data = binascii.a2b_hex(text[start : end - (end - start) % 2])
+
+    def source(self, start: int, end: int) -> Span:
+        return self._start + start * 2, self._start + end * 2
+
+
+class Layer:
+    """Decoded parts, joined so that one scan covers them all."""
+
+    def __init__(self, parts: list[Part]) -> None:
+        self._parts = parts
+        self._starts: list[int] = []
+        at = 0
+        for part in parts:
+            self._starts.append(at)
+            at += len(part.data) + 1
+        self.data = b"\0".join([part.data for part in parts])
+
+    def source(self, start: int, end: int) -> Span | None:
+        """Where a span of the decoded data lies in the text, cut to the part in which it starts."""
+        index = bisect_right(self._starts, start) - 1
+        part, base = self._parts[index], self._starts[index]
+        end = min(end - base, len(part.data))
+        return part.source(start - base, end) if start - base < end else None
+
+
+def escaped_parts(text: bytes, *, foreign: bool, quoted: bool) -> Iterator[Part]:
+    """`foreign` and `quoted` say that some known value holds a non-ASCII character or a quote."""
+    spans = [(0, len(text))] if quoted else (_FOREIGN if foreign else _ESCAPED).spans(text)
+    for start, end in spans:
+        source = text[start:end]
+        if (part := escapes.Unescaped(source, start)).data != source:
+            yield part
+
+
+def base64_parts(text: bytes, clues: Iterable[tuple[int, int, int]], margin: int) -> Iterator[Part]:
+    """Each clue is a span and the position of some group of four."""
+    return (_Base64(text, *span) for span in _windows(text, clues, margin, 4, _BASE64_BYTES, _BASE64_RUN))
+
+
+def hex_parts(text: bytes, clues: Iterable[tuple[int, int, int]], margin: int) -> Iterator[Part]:
+    return (_Hex(text, *span) for span in _windows(text, clues, margin, 2, _HEX_BYTES, _HEX_RUN))
+
+
+def _windows(
+    text: bytes, clues: Iterable[tuple[int, int, int]], margin: int, unit: int, alphabet: bytes, run: re.Pattern[bytes]
+) -> Iterator[Span]:
+    """The encoded text around the clues. The margin keeps a chance clue in an image from decoding all of it."""
+    windows: dict[int, Span] = {}
+    for start, end, anchor in sorted(clues):
+        start += 2 * (text[start] == ord("\\"))
+        phase = anchor % unit
+        low = max(0, start - margin)
+        first = low + len(text[low:start].rstrip(alphabet))
+        if 0 < first < start and text[first - 1] == ord("\\") and text[first] in b"nrt":
+            first += 1
+        first += (phase - first) % unit
+        found = run.match(text, start, end + margin)
+        if found is None or (last := found.end()) <= first:
+            continue
+        before = windows.get(phase)
+        if before and first <= before[1]:
+            windows[phase] = before[0], max(last, before[1])
+            continue
+        if before:
+            yield before
+        windows[phase] = first, last
+    yield from windows.values()

@@ -1,0 +1,77 @@
+"""Where the configuration lets each private value and hidden kind go, and the tool list that follows from it."""
+
+from collections.abc import Iterator
+from functools import lru_cache
+from typing import NamedTuple
+
+from calltape_proxy import pointer
+from calltape_proxy.config import Config, Places, names_tool
+from calltape_proxy.privacy import schemas
+from calltape_proxy.privacy.placeholder import named
+from calltape_proxy.wire.jsontext import Json
+
+
+class Permit(NamedTuple):
+    """What one tool may receive. Each pair is a private value's name and a pointer into the arguments."""
+
+    fill: list[tuple[str, str]]
+    send: list[tuple[str, str]]
+    kinds: list[str]
+
+    def allows(self, name: str, path: pointer.Path) -> bool:
+        return any(owner == name and _covers(place, path) for owner, place in (*self.fill, *self.send))
+
+
+NOTHING = Permit([], [], [])
+
+
+class Permits:
+    def __init__(self, config: Config) -> None:
+        self._config = config
+        self.of = lru_cache(maxsize=1024)(self._of)
+
+    def _of(self, service: str, tool: str) -> Permit:
+        def places(listed: Places) -> Iterator[str]:
+            for pattern, where in listed.items():
+                if names_tool(pattern, service, tool):
+                    yield from [where] if isinstance(where, str) else where
+
+        permit = Permit([], [], [])
+        for name, private in self._config.private.items():
+            permit.fill.extend((name, place) for place in places(private.fill))
+            for entry in [private.send_to] if isinstance(private.send_to, dict) else private.send_to:
+                permit.send.extend((name, place) for place in places({entry: ""} if isinstance(entry, str) else entry))
+        for kind, tools in self._config.redact.hide_from_agent.items():
+            if any(names_tool(pattern, service, tool) for pattern in tools):
+                permit.kinds.append(kind)
+        return permit
+
+
+def _covers(place: str, path: pointer.Path) -> bool:
+    parts = pointer.split(place)
+    return len(parts) <= len(path) and all(
+        part == str(step) or (part == "*" and isinstance(step, int)) for part, step in zip(parts, path, strict=False)
+    )
+
+
+def as_shown(tool: dict[str, Json], permit: Permit) -> dict[str, Json]:
+    """A tool's definition as the agent should see it."""
+    shown = dict(tool)
+    if isinstance(schema := tool.get("inputSchema"), dict):
+        for _, place in permit.fill:
+            schema = schemas.without(schema, place)
+        for place in dict.fromkeys([place for _, place in permit.send] + [""] * bool(permit.kinds)):
+            schema = schemas.admitting(schema, place)
+        if schema is not tool["inputSchema"]:
+            shown["inputSchema"] = schemas.without_unused_definitions(tool["inputSchema"], schema)
+    if "outputSchema" in tool:
+        shown["outputSchema"] = schemas.loosen(tool["outputSchema"])
+    usable = [named(name) + (f" (at {place})" if place else "") for name, place in permit.send]
+    usable += [f"a [private:{kind}:...] from this service's results" for kind in permit.kinds]
+    if usable:
+        note = (
+            f"You may use these placeholders in the arguments, written exactly: {', '.join(dict.fromkeys(usable))}. "
+            "Each becomes the real value on its way to the service."
+        )
+        shown["description"] = f"{tool['description']}\n\n{note}" if tool.get("description") else note
+    return tool if shown == tool else shown
