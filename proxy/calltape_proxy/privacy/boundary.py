@@ -5,7 +5,7 @@ import re
 import threading
 from collections import OrderedDict
 from functools import partial
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
 
 from calltape_proxy import pointer
@@ -49,6 +49,14 @@ class _Hidden:
             self._size -= len(self.values.popitem(last=False)[1])
 
 
+class _Call(NamedTuple):
+    service: str
+    permit: Permit
+    schema: Json
+    # The paths of the envelope, where a number may equal a private value by chance.
+    spared: set[tuple[str, ...]]
+
+
 class Boundary:
     def __init__(self, redactor: Redactor, config: Config) -> None:
         self.active = bool(config.private or config.redact.hide_from_agent)
@@ -60,7 +68,9 @@ class Boundary:
         self._hidden: dict[str, _Hidden] = {}
         self._maskers: dict[str, Rewriter] = {}
         self._checker: Rewriter | None = None
-        self._numeric: set[tuple[str, str, str]] = set()
+        # What the agent sent before any service showed it is no secret from the agent.
+        self._brought = _Hidden()
+        self._schemas: dict[tuple[str, str], Json] = {}
 
     def inbound(self, service: str, message: Json) -> Json:
         raw = jsontext.dump(message)
@@ -86,35 +96,36 @@ class Boundary:
     def outbound(self, service: str, tool: str | None, message: Json) -> Json:
         permit = NOTHING if tool is None else self._permits.of(service, tool)
         self._checker = self._checker or self._rewriter(marks=True)
-        new = message
+        new, schema = message, self._schemas.get((service, tool or ""))
         try:
             hits = self._redactor.scanner.scan(jsontext.dump(message), self._checker.search, json=True)
+            for hit in hits:
+                if DECLARED < hit.rank < PROBE and not self._was_hidden(hit):
+                    with self._lock:
+                        self._brought.remember(hit.placeholder, "")
             if any(hit.rank <= DECLARED or hit.rank == PROBE or self._was_hidden(hit) for hit in hits):
                 spared = {tuple(pointer.split(place)) for place, _ in envelope.ids(message, strings=False)}
-                new = self._restore(service, permit, message, (), spared)
+                new = self._restore(_Call(service, permit, schema, spared), message, ())
         except (ValueError, RecursionError, MemoryError):
             raise _blocked("This message could not be checked for private values. Send it in a simpler form.") from None
-        if tool is not None:
-            for name, place in permit.fill:
-                value = self._values[name]
-                numeric = (service, tool, place) in self._numeric and _NUMBER.fullmatch(value)
-                new = pointer.put(new, "/params/arguments" + place, jsontext.parse(value) if numeric else value)
+        for name, place in permit.fill:
+            new = _fill(new, "/params/arguments" + place, _typed(self._values[name], schema, place))
         return self._unseal(service, new)
 
     def filled(self, service: str, tool: str, arguments: Json) -> Json:
         for name, place in self._permits.of(service, tool).fill:
-            arguments = pointer.put(arguments, place, named(name))
+            arguments = _fill(arguments, place, named(name))
         return arguments
 
     def tools(self, service: str, tools: list[Json]) -> list[Json]:
         shown = []
+        numeric = {name for name, value in self._values.items() if _NUMBER.fullmatch(value)}
         for tool in tools:
             if isinstance(tool, dict) and isinstance(name := tool.get("name"), str):
                 permit = self._permits.of(service, name)
-                for _, place in permit.fill:
-                    if schemas.type_at(tool.get("inputSchema"), place) in ("integer", "number"):
-                        self._numeric.add((service, name, place))
-                tool = as_shown(tool, permit)
+                if any(permit):
+                    self._schemas[service, name] = tool.get("inputSchema")
+                tool = as_shown(tool, permit, numeric)
             shown.append(tool)
         return tools if all(new is old for new, old in zip(shown, tools, strict=True)) else shown
 
@@ -136,30 +147,29 @@ class Boundary:
         return hit.placeholder
 
     def _was_hidden(self, hit: Hit) -> bool:
-        return any(hit.placeholder in hidden.values for hidden in list(self._hidden.values()))
+        hidden = any(hit.placeholder in hidden.values for hidden in list(self._hidden.values()))
+        return hidden and hit.placeholder not in self._brought.values
 
-    def _restore(
-        self, service: str, permit: Permit, value: Json, path: pointer.Path, spared: set[tuple[str, ...]]
-    ) -> Json:
+    def _restore(self, call: _Call, value: Json, path: pointer.Path) -> Json:
         """Goes value by value, since each place has its own permission."""
         if isinstance(value, list):
-            items = [self._restore(service, permit, item, (*path, index), spared) for index, item in enumerate(value)]
+            items = [self._restore(call, item, (*path, index)) for index, item in enumerate(value)]
             return value if all(new is old for new, old in zip(items, value, strict=True)) else items
         if isinstance(value, dict):
             fields = {
-                self._restore(service, permit, key, path, spared): self._restore(
-                    service, permit, item, (*path, key), spared
-                )
-                for key, item in value.items()
+                self._restore_text(call, key, path): self._restore(call, value[key], (*path, key)) for key in value
             }
             return value if all(key in value and value[key] is item for key, item in fields.items()) else fields
-        if value is None or isinstance(value, bool) or path in spared:
+        if value is None or isinstance(value, bool) or path in call.spared:
             return value
-        inside = path[:2] == ("params", "arguments")
-        judge = self._rewriter(partial(self._judge, service, permit if inside else NOTHING, path[2:]), marks=True)
         text = value if isinstance(value, str) else jsontext.dump_text(value)
-        new = judge.string(text)
-        return value if new is text else new
+        if (new := self._restore_text(call, text, path)) is text:
+            return value
+        return _typed(new, call.schema, pointer.join(path[2:])) if PLACEHOLDER.fullmatch(text) else new
+
+    def _restore_text(self, call: _Call, text: str, path: pointer.Path) -> str:
+        permit = call.permit if path[:2] == ("params", "arguments") else NOTHING
+        return self._rewriter(partial(self._judge, call.service, permit, path[2:]), marks=True).string(text)
 
     def _judge(self, service: str, permit: Permit, path: pointer.Path, hit: Hit, written: bytes) -> str | None:
         """What to send for a placeholder or a real value at this place, if it may be sent at all."""
@@ -217,6 +227,23 @@ class Boundary:
                     )
                 message = pointer.put(message, place, state)
         return message
+
+
+def _fill(value: Json, place: str, new: Json) -> Json:
+    """Objects on the way are made where absent, but an array under `*` is not."""
+    parts = pointer.split(place)
+    if "*" not in parts:
+        return pointer.put(value, place, new)
+    star = parts.index("*")
+    array, rest = pointer.join(parts[:star]), pointer.join(parts[star + 1 :])
+    items = pointer.get(value, array)
+    return pointer.put(value, array, [_fill(item, rest, new) for item in items]) if isinstance(items, list) else value
+
+
+def _typed(value: str, schema: Json, place: str) -> Json:
+    """The value as a number, where the tool asks for one."""
+    numeric = _NUMBER.fullmatch(value) and schemas.type_at(schema, place) in ("integer", "number")
+    return jsontext.parse(value) if numeric else value
 
 
 def _blocked(sentence: str) -> Refusal:

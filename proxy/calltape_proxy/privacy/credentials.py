@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from urllib.parse import unquote
 
 from calltape_proxy.config import Config
-from calltape_proxy.privacy.names import names_credential
+from calltape_proxy.privacy.names import field_kind, names_credential
 
 # Given a credential, the text to put in its place.
 Conceal = Callable[[str], str]
@@ -17,8 +17,9 @@ _USER = re.compile(r"(?<=://)([^/?#\s]*)@")
 _PARAMETER = re.compile(r"(?<=[?&#;])([^=&#;?\s]{1,64})=([^&#\s]+)")
 _HEADER = re.compile(r"([A-Za-z][\w-]*)(: *)(?!//)(.+)", re.DOTALL)
 _ASSIGNMENT = re.compile(r"(-{0,2}[A-Za-z_][\w.-]*)=(.+)", re.DOTALL)
-_OPTION = re.compile(r"--?[A-Za-z][\w-]*")
-_INLINE_OPTION = re.compile(r"(?<!\S)(--?[A-Za-z][\w-]*)( +['\"]?)([^\s'\"-][^\s'\"]*)")
+# An option such as --no-auth takes no value.
+_OPTION = re.compile(r"--?(?!(?:no|disable|enable|skip|require|use|with|without|allow)-)[A-Za-z][\w-]*")
+_INLINE_OPTION = re.compile(rf"(?<!\S)({_OPTION.pattern})( +['\"]?)([^\s'\"-][^\s'\"]*)")
 
 
 def in_header(name: str, value: str, conceal: Conceal) -> str:
@@ -53,11 +54,16 @@ def in_url(url: str, conceal: Conceal) -> str:
             return found[0]
         user, _, password = found[1].partition(":")
         # With a password, the user's name is no secret elsewhere: it is replaced here, and not learned.
+        if password and len(user) >= 16:  # some services take a token as the user
+            conceal(unquote(user))
         return conceal(unquote(password or user)) + "@" if found[1] else found[0]
 
     def parameter(found: re.Match[str]) -> str:
         name = unquote(found[1])
-        secret = names_credential(name) or (name == "code" and len(found[2]) >= 16)
+        value = found[2]
+        # Under `key`, `sig` or `code`, a plain word is more likely data.
+        random = len(value) >= 16 or (name != "code" and len(value) >= 6 and not value.isalpha())
+        secret = field_kind(name) == "secret" or (random and (name == "code" or names_credential(name)))
         return f"{found[1]}={conceal(unquote(found[2]))}" if secret else found[0]
 
     return _PARAMETER.sub(parameter, _USER.sub(user_part, url))

@@ -41,16 +41,19 @@ _KEYS_HINT = EDGE + b"(?:" + b"|".join(re.sub(rb"\{\d+,?\}.*", b"{2}", shape) fo
 _BEARER = Pattern(rb"(?i:bearer)[ +]+[\w.~+/-]{8,}=*")
 _BEARER_TOKEN = re.compile(rb".{6}[ +]+")
 _PROSE = re.compile(rb"[A-Za-z][a-z]*(?:[/-][a-z]+)*\.?")
-_URL_PASSWORD = Pattern(rb"://[^\x00-\x20/:@\"\\]*:[^\x00-\x20/\"\\]+@")
+_URL_USER = rb"://[^\x00-\x20/:@,;\"\\]*:(?:[0-9]*[^\x00-\x200-9/?#\"\\][^\x00-\x20/\"\\]*|[0-9]+)@"
+_URL_PASSWORD = Pattern(_URL_USER)
+_AFTER_URL_USER = re.compile(_URL_USER + rb"\Z")
 _KEY_NAME = re.compile(rb"([A-Za-z_]{1,40})\\*\": ?\\*\"\Z")
 
-PRIVATE_KEY_BEGINS = rb"-----BEGIN[A-Z0-9 ]{0,24} PRIVATE KEY(?: BLOCK)?-----"
-_BREAK = rb"(?:[ \t\r\n]|\\+[nrt])"
-# Without a footer the key ends with its last line of base64, so the search never runs ahead.
+_BREAK = rb"(?:[ \t\r\n]|\\+[nrt])*"
+_ARMOUR = rb"[A-Z0-9 ]{0,24} PRIVATE KEY(?: BLOCK)?-----"
+_ABOUT = rb"(?:Proc-Type|DEK-Info|Version|Comment): [\w,. ]+(?:-[\w,. ]+)*"
+_BODY = rb"(?:[A-Za-z0-9+/=]|\\+/)"
+# Neither form can run past the next header, so many headers with no footer still take linear time.
 _PRIVATE_KEY = Pattern(
-    PRIVATE_KEY_BEGINS
-    + rb"(?:%b*(?:(?:Proc-Type|DEK-Info|Version|Comment): [\w,. -]+|(?:[A-Za-z0-9+/=]|\\+/)+))*" % _BREAK
-    + rb"(?:%b*-----END[A-Z0-9 ]{0,24} PRIVATE KEY(?: BLOCK)?-----)?" % _BREAK
+    b"-----BEGIN%b(?:(?:%b(?:%b|%b+))+%b-----END%b|(?:%b(?:%b|%b{16,}))+)"
+    % (_ARMOUR, _BREAK, _ABOUT, _BODY, _BREAK, _ARMOUR, _BREAK, _ABOUT, _BODY)
 )
 
 
@@ -64,7 +67,12 @@ def _emails(data: bytes) -> Iterator[Span]:
                 start += 1
             while data[start] in b".'+-":
                 start += 1
-            if start < at and not domain[0].endswith(_FILE_ENDINGS) and not data.startswith(b"git@", start):
+            file = domain[0].endswith(_FILE_ENDINGS) or data.startswith(b"git@", start)
+            if (
+                start < at
+                and not file
+                and (data[start - 1] == 0x22 or not _AFTER_URL_USER.search(data, max(0, at - 128), at + 1))
+            ):
                 yield start, domain.end()
         at = data.find(b"@", at + 1)
 
@@ -104,7 +112,7 @@ DETECTORS = (
     Detector("secret", rb"(?i:bearer)[ +]", _bearers),
     Detector("secret", _URL_PASSWORD.source, _url_passwords),
     Detector("secret", rb"PRIVATE KEY", _PRIVATE_KEY.spans),
-    Detector("card", numbers.CARD.source, numbers.cards),
+    Detector("card", numbers.CARD_HINT, numbers.cards),
     Detector("iban", numbers.IBAN_HINT, numbers.ibans),
     Detector("ssn", numbers.SSN.source, numbers.ssns),
     Detector("ip", numbers.IP.source, numbers.ips),
@@ -128,5 +136,5 @@ def canonical(kind: str, value: str) -> str:
             except ValueError:
                 return value
     if value.startswith("-----BEGIN"):
-        return re.sub(r"\s|\\++[nrt]?", "", value)
+        return "".join(value.replace("\\n", "").replace("\\r", "").replace("\\", "").split())
     return unescape(value)

@@ -3,9 +3,8 @@
 import re
 
 from calltape_proxy import pointer
-from calltape_proxy.wire.jsontext import Json
+from calltape_proxy.wire.jsontext import Json, dump
 
-_IDS = ("/id", "/params/requestId", "/params/progressToken", "/params/_meta/progressToken", "/error/code")
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z_/.-]*[0-9]{0,3}")
 
 
@@ -13,17 +12,30 @@ def ids(message: Json, *, strings: bool) -> list[tuple[str, Json]]:
     """The pointers and values of a message's ids, method and tool name. A value that is no message has none."""
     if not isinstance(message, dict) or not ("jsonrpc" in message or ("method" in message and "params" in message)):
         return []
-    kept = [(place, pointer.get(message, place)) for place in _IDS]
-    kept = [
-        (place, value)
-        for place, value in kept
-        if isinstance(value, int | float) or (strings and isinstance(value, str))
+    found = [("/id", message.get("id"))]
+    names = [("/method", method := message.get("method"))]
+    if isinstance(params := message.get("params"), dict):
+        found += [(f"/params/{key}", params.get(key)) for key in ("requestId", "progressToken")]
+        if isinstance(meta := params.get("_meta"), dict):
+            found.append(("/params/_meta/progressToken", meta.get("progressToken")))
+        if method in ("tools/call", "prompts/get"):
+            names.append(("/params/name", params.get("name")))
+    elif isinstance(error := message.get("error"), dict):
+        found.append(("/error/code", error.get("code")))
+    kinds = (int, float, str) if strings else (int, float)
+    return [pair for pair in found if isinstance(pair[1], kinds)] + [
+        pair for pair in names if isinstance(pair[1], str) and _PLAIN_NAME.fullmatch(pair[1])
     ]
-    names = ["/method", "/params/name"] if message.get("method") in ("tools/call", "prompts/get") else ["/method"]
-    for place in names:
-        if isinstance(name := pointer.get(message, place), str) and _PLAIN_NAME.fullmatch(name):
-            kept.append((place, name))
-    return kept
+
+
+def intact(original: Json, masked: bytes) -> bool:
+    """Whether the masked text still holds the envelope, which saves parsing it."""
+    if isinstance(original, list):
+        return all(intact(item, masked) for item in original[:100] if isinstance(item, dict))
+    for place, value in ids(original, strings=False):
+        if dump({place.rpartition("/")[2]: value})[1:-1] not in masked:
+            return False
+    return True
 
 
 def mend(original: Json, masked: Json, *, strings: bool) -> Json:

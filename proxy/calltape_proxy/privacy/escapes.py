@@ -114,6 +114,8 @@ def readings(value: bytes) -> list[bytes]:
 
 def unescape(text: str) -> str:
     """One spelling for a secret, however often it was escaped."""
+    if not any(mark in text for mark in "%&\\"):
+        return text
     data = encode(text)
     for _ in range(6):
         data, count = _ESCAPES.subn(_replace, data)

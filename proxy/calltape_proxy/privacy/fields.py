@@ -5,12 +5,15 @@ from collections.abc import Iterator, Sequence
 
 from calltape_proxy.privacy import names
 from calltape_proxy.privacy.hits import FIELD, Hit, decode, encode
-from calltape_proxy.privacy.linear import Pattern
+from calltape_proxy.privacy.linear import EDGE, Pattern
 from calltape_proxy.wire import jsontext
 
 _SPACE = rb"(?:[ \t\r\n]|\\++[nrt])*+"
 _NAME_BYTES = bytes(range(0x80, 0x100)) + b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
 _AFTER_NAME = re.compile(rb"(\\*+\"|')? *+(=>|:=|[:=>]) *+")
+# {"name": "API_KEY", "value": ...}, as in lists of variables and headers.
+_AS_PAIR = rb'\\*",(?:\s|\\+[nrt])*\\*"[vV]alue\\*":'
+_PAIR = re.compile(rb'(?<!\\)\\*+",')
 _SKIP = re.compile(_SPACE)
 _OPENING = re.compile(rb'\\*+"')
 _CLOSES = re.compile(_SPACE + rb"(?:[,:\]}]|\Z)")
@@ -32,17 +35,24 @@ _NOTHING = frozenset(
     b"null none nil true false undefined required optional string str int text bool boolean number any missing "
     b"invalid expired incorrect include omit same-origin redacted bearer basic".split()
 )
+# Under these names a plain word is a mode or a status.
+_STATUS_NAME = re.compile("(?i)(?:auth|authorization|credentials?|cookies?|bearer|pin)$")
 _HOLDS_IT = frozenset(["", "value", "data", "text", "key", "raw", "plain", "number"])
 _DIGITS = {"card": (12, 19), "ssn": (9, 9), "phone": (7, 20)}
 
 
 class Fields:
     def __init__(self, own: Sequence[str]) -> None:
-        self._own = {names.squash(name): kind_of(name) for name in own}
-        built_in = " ".join([*names.ENDINGS.values(), *names.LAST_WORDS.values()]).split()
-        stems = {stem for stem in built_in if not any(stem != other and stem.endswith(other) for other in built_in)}
-        spelled = [_stem(stem) for stem in sorted(stems)] + [_own_stem(name) for name in own]
-        self._names = Pattern(b"(?i:" + b"|".join(spelled) + rb")[_-]?[0-9]?(?:\\*\"|')? *[:=>]")
+        self._own = {names.squash(name): names.kind_of(name) for name in own}
+        endings = " ".join(names.ENDINGS.values()).split()
+        stems = [stem for stem in endings if not any(stem != other and stem.endswith(other) for other in endings)]
+        anywhere = b"|".join([*map(_stem, stems), *map(_own_stem, own)])
+        words = " ".join(names.LAST_WORDS.values())
+        word = rb"(?:%b|_)(?i:%b)|%b" % (
+            EDGE,
+            *("|".join(text.split()).encode() for text in (words, f"{words.title()} {words.upper()}")),
+        )
+        self._names = Pattern(rb"(?:(?i:%b)|%b)[_-]?[0-9]?(?:(?:\\*\"|')? *[:=>]|%b)" % (anywhere, word, _AS_PAIR))
         self.hint = self._names.source
 
     def find(self, data: bytes) -> Iterator[Hit]:
@@ -50,8 +60,13 @@ class Fields:
         for start, end in self._names.spans(data):
             if start < done:
                 continue
-            name_end = start + len(data[start : end - 1].rstrip(b" \\\"'"))
-            after = _AFTER_NAME.match(data, name_end)
+            start += 2 * (data[start] == ord("\\"))
+            if pair := _PAIR.search(data, start, end):
+                name_end = pair.start()
+                after = _AFTER_NAME.match(data, start + len(data[start : end - 1].rstrip(b'\\"')))
+            else:
+                name_end = start + len(data[start : end - 1].rstrip(b" \\\"'"))
+                after = _AFTER_NAME.match(data, name_end)
             left = data[max(0, start - 64) : start]
             name_start = start - len(left) + len(left.rstrip(_NAME_BYTES))
             if name_start and data[name_start - 1] == ord("\\") and name_start < start:
@@ -62,7 +77,8 @@ class Fields:
             if after[2] == b">" and not data.endswith(b"<", 0, name_start):
                 continue
             for hit in self._values(data, after, name, kind):
-                done = hit.end
+                # A field inside an object may be sensitive in its own right.
+                done = done if data[after.end()] in b"[{" and kind in names.ENDINGS else hit.end
                 if _fits(hit, name):
                     yield hit
 
@@ -91,11 +107,6 @@ class Fields:
             yield _hit(data, *span, kind)
 
 
-def kind_of(field: str) -> str:
-    """The kind in the placeholders of a user's own field."""
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", field).strip("_.-")[:64] or "field"
-
-
 def _stem(stem: str) -> bytes:
     return re.sub(
         r"(?<=.)(?=key|num|no$|card|hash|string|value|verifier|assertion|code|phrase|security)", "[_ .-]?", stem
@@ -121,6 +132,10 @@ def _fits(hit: Hit, name: str) -> bool:
     if limits := _DIGITS.get(hit.kind):
         digits = sum(map(str.isdigit, value))
         return limits[0] <= digits <= limits[1] and digits * 2 >= len(value)
+    if hit.kind == "secret" and len(value) < 12 and value.isalpha() and _STATUS_NAME.search(name):
+        return False
+    if name.lower() in ("pwd", "oldpwd") and value.startswith("/"):
+        return False
     # A small number under `token` or `pass` is a count.
     return not (hit.quote and hit.kind == "secret" and len(value) < (6 if name.lower().endswith("token") else 3))
 
@@ -195,9 +210,7 @@ def _json_values(data: bytes, at: int, quote: bytes, kind: str, *, everything: b
             at = found.end()
         else:
             return
-        if hit:
-            if not (everything or key.lower() in _HOLDS_IT):
-                return
+        if hit and (everything or key.lower() in _HOLDS_IT):
             yield hit
-        if depth <= 0:
+        if not 0 < depth <= (32 if everything else 2):
             return

@@ -18,6 +18,7 @@ LIFETIME = 12 * 3600.0
 _TIERS = (8, 128)
 _WORTH_MERGING = 256 << 10
 _NEEDLE = 16
+_MARGIN = 256
 _GAPS = bytes(0 if byte in DROPPED else 1 for byte in range(256))
 _KEPT = re.compile(b"\1")
 
@@ -48,6 +49,9 @@ class _Tier:
             for clue, unit in entry.clues:
                 self.units[clue] = unit
                 sizes.setdefault(clue[-_NEEDLE:], set()).add(len(clue))
+        values = [entry.known.value for entry in entries]
+        self.quoted = any('"' in value for value in values)
+        self.longest_foreign = max((len(value) for value in values if not value.isascii()), default=0)
         self.sizes = list(sizes.values())
         self.search = BytesAhoCorasick(list(sizes)).find_matches_as_indexes
 
@@ -64,7 +68,7 @@ class KnownValues:
         self.generation = 0
         # What the values hold decides how widely a scan has to decode.
         self.foreign = self.quoted = False
-        self.margin = 256
+        self.margin = _MARGIN
         self._add(list(self._fixed.values()))
 
     def learn(self, values: Iterable[Known]) -> None:
@@ -140,16 +144,15 @@ class KnownValues:
         self._size -= len(known.value)
 
     def _add(self, entries: list[_Entry], *, everything: bool = False) -> None:
-        for entry in entries:
-            value = entry.known.value
-            self.quoted |= '"' in value
-            if not value.isascii():
-                self.foreign = True
-                self.margin = max(self.margin, 8 * len(value))
         tiers = list(self._tiers)
         while tiers and (everything or _level(len(tiers[-1].entries)) <= _level(len(entries))):
             entries = [entry for entry in tiers.pop().entries if entry.known.expires > -math.inf] + entries
-        self._tiers = (*tiers, _Tier(entries)) if entries else tuple(tiers)
+        if entries:
+            tiers.append(_Tier(entries))
+        longest = max((tier.longest_foreign for tier in tiers), default=0)
+        self.foreign, self.margin = longest > 0, max(_MARGIN, 8 * longest)
+        self.quoted = any(tier.quoted for tier in tiers)
+        self._tiers = tuple(tiers)
         self.generation += 1
 
 

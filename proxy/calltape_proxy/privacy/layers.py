@@ -4,7 +4,7 @@ import binascii
 import re
 import string
 from bisect import bisect_right
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from calltape_proxy.privacy import escapes
@@ -16,22 +16,28 @@ _HEX_BYTES = string.hexdigits.encode()
 _STANDARD = bytes.maketrans(b"-_", b"+/")
 
 
-def _sextets(values: Iterable[int]) -> bytes:
-    return b"[" + bytes(_ALPHABET[value] for value in values).replace(b"+", b"+\\-").replace(b"/", b"/_") + b"]"
+def _sextets(values: Iterable[int], without: bytes = b"") -> bytes:
+    letters = bytes(_ALPHABET[value] for value in values).replace(b"+", b"+-").replace(b"/", b"/_")
+    return b"[" + letters.translate(None, without).replace(b"-", b"\\-") + b"]"
 
 
 # Four characters of base64 that decode to three of text. Few words, ids or stretches of an image pass for several in
 # a row, and the match gives the alignment.
-_QUAD = (
-    b"(?:"
-    + _sextets([2, 3, *range(8, 32)])
-    + _sextets(value for value in range(64) if value % 16 in (0, 2, 3, 4, 5, 6, 7))
-    + _sextets(value for value in range(64) if value % 4 < 2)
-    + _sextets(range(64))
-    + b")"
+_PLACES: tuple[Sequence[int], ...] = (
+    [2, 3, *range(8, 32)],
+    [value for value in range(64) if value % 16 in (0, 2, 3, 4, 5, 6, 7)],
+    [value for value in range(64) if value % 4 < 2],
+    range(64),
 )
-BASE64 = Pattern(EDGE + _QUAD + b"{2,}|" + _QUAD + b"{4,}")
-HEX = Pattern(rb"(?:[2-7][0-9A-Fa-f]|0[9aAdD]){6,}")
+_QUAD = b"(?:%b)" % b"".join(map(_sextets, _PLACES))
+# Two are enough at the start of a word, unless they could be part of a UUID.
+_UNLIKE_ID = b"(?:%b)" % b"|".join(
+    b"".join(_sextets(values, b"0123456789abcdef-" * (index == odd)) for index, values in enumerate(_PLACES))
+    for odd in range(4)
+)
+BASE64 = Pattern(b"%b(?:%b%b|%b%b)%b*|%b{4,}" % (EDGE, _UNLIKE_ID, _QUAD, _QUAD, _UNLIKE_ID, _QUAD, _QUAD))
+# Seven characters of text: a timestamp or the end of a UUID often passes for six.
+HEX = Pattern(rb"(?:[2-7][0-9A-Fa-f]|0[9aAdD]){7,}")
 _ESCAPED = Pattern(b'[^"]*(?:' + escapes.TRIGGER + b"|" + escapes.WRAPPED + b')[^"]*')
 _FOREIGN = Pattern(b'[^"]*(?:' + escapes.TRIGGER + b"|" + escapes.WRAPPED + rb'|[\x80-\xff])[^"]*')
 _BASE64_RUN = re.compile(rb"[A-Za-z0-9+/_-]*")

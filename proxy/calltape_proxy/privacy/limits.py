@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING
 
 from calltape_proxy.config import Config
 from calltape_proxy.errors import SetupError
-from calltape_proxy.privacy.placeholder import NAME
+from calltape_proxy.privacy.names import kind_of
+from calltape_proxy.privacy.placeholder import KINDS, NAME
 
 if TYPE_CHECKING:
     from calltape_proxy.privacy.linear import Pattern
@@ -15,17 +16,23 @@ MIN_LENGTH = 6
 MIN_LEARNED_WORD = 8
 MAX_LEARNED_LENGTH = 16384
 # Words of the protocol and common dummies: masking their every copy would wreck the record.
-_COMMON = frozenset(
-    "password changeme username required optional undefined redacted arguments structuredcontent properties "
-    "description resources initialize inputschema outputschema protocolversion capabilities progress complete "
-    "localhost application".split()
+_COMMON = re.compile(
+    "(?i)password|secret|changeme|username|required|optional|undefined|redacted|arguments|(?:structured)?content"
+    "|properties|description|resources|initialize|(?:input|output)schema|protocolversion|capabilities|progress"
+    "|complete|localhost|application|result|params|method|string|object"
 )
 
 
+def can_be_masked(value: str) -> bool:
+    return len(value) >= MIN_LENGTH and "[private:" not in value and not _COMMON.fullmatch(value)
+
+
 def worth_learning(value: str) -> bool:
-    if not MIN_LENGTH <= len(value) <= MAX_LEARNED_LENGTH or "[private:" in value or value.lower() in _COMMON:
+    if len(value) > MAX_LEARNED_LENGTH or not can_be_masked(value):
         return False
-    return len(set(value)) > 2 and (len(value) >= MIN_LEARNED_WORD or any(map(str.isdigit, value)))
+    return len(value) >= 12 or (
+        len(set(value)) > 2 and (len(value) >= MIN_LEARNED_WORD or any(map(str.isdigit, value)))
+    )
 
 
 def own_pattern(kind: str, source: str) -> "Pattern":
@@ -64,3 +71,7 @@ def check_privacy(config: Config) -> None:
             raise SetupError(f"redact.fields has {field!r}, which holds no letter or digit. Give a field's name.")
     for kind, source in config.redact.patterns.items():
         own_pattern(kind, source)
+    kinds = [*KINDS, *config.redact.patterns, *map(kind_of, config.redact.fields)]
+    for kind in config.redact.hide_from_agent:
+        if kind not in kinds:
+            raise SetupError(f"redact.hide_from_agent has the unknown kind {kind!r}. Use one of: {', '.join(kinds)}.")

@@ -51,7 +51,7 @@ class Sieve:
         for source in sources:
             self._set.Add(source)
         # RE2 reports running out of memory as no match, so one pattern always matches.
-        self._set.Add(b"")
+        self._set.Add(rb"\A")
         self._set.Compile()
 
     def present(self, data: bytes) -> list[int]:

@@ -28,12 +28,17 @@ _NOT_SECRET = re.compile(
     r"|scroll|forward|backward|idempotency|request|cancellation|change|max|min|per|start|starting|end|stop|first|last"
     r"|eos|bos|pad|unk)token$|(?:first|second|last|boarding|day|render|map|drop)p(?:ass|in)$"
 )
-_ID_WORDS = frozenset(
-    "id ids uuid guid cursor offset timestamp time ts at date created updated modified expires ms ns seq sequence "
-    "version etag sha hash size bytes count total amount token marker isbn ean upc gtin sku".split()
+_ID_WORD = re.compile(
+    "ids?|[ug]uid|cursor|offset|time(?:stamp)?|ts|at|date|created|updated|modified|expires|[mn]s|seq(?:uence)?"
+    "|version|etag|sha|hash|size|bytes|count|total|amount|token|marker|isbn|ean|upc|gtin|sku"
 )
-_CREDENTIAL_WORDS = frozenset("key sig signature pat dsn session sid".split())
-_PUBLIC_KEYS = frozenset("idempotency websocket public cache sort partition primary foreign routing project".split())
+_CREDENTIAL_WORDS = {"key", "sig", "signature", "pat", "dsn", "session", "sid"}
+_PUBLIC_KEYS = {"idempotency", "websocket", "public", "cache", "sort", "partition", "primary", "foreign", "routing"}
+
+
+def kind_of(field: str) -> str:
+    """The kind in the placeholders of a user's own field."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", field).strip("_.-")[:64] or "field"
 
 
 def words(name: str) -> list[str]:
@@ -59,7 +64,7 @@ def field_kind(name: str) -> str | None:
 def names_id(name: str) -> bool:
     """Whether the field holds an id, a cursor, a time or a quantity, which only look like cards and phones."""
     parts = words(name)
-    return bool(parts) and parts[-1] in _ID_WORDS and not field_kind(name) and not {"card", "tax"} & set(parts)
+    return bool(parts and _ID_WORD.fullmatch(parts[-1])) and not field_kind(name) and not {"card", "tax"} & set(parts)
 
 
 def names_credential(name: str) -> bool:

@@ -14,7 +14,11 @@ _JOINED_AFTER = re.compile(rb"\.[0-9]*[1-9]|-[0-9A-Fa-f]{4}")
 _NOT_DIGITS = bytes(byte for byte in range(256) if not 48 <= byte <= 57)
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 
-CARD = Pattern(EDGE + rb"(?:(?:[2-6][0-9]{3}|1800|0604)[0-9]{8,15}|[1-6][0-9]{3}(?:[ .+-][0-9]{3,6}){2,})\b")
+# For the sieve, a left edge that is not inside a UUID: a list of ids then needs no pass of these detectors.
+_ALONE = rb"(?:\A|[^\w-]|\\[nrt]|(?:\A|[^0-9A-Fa-f])[0-9A-Fa-f]{0,3}-)"
+_CARD = rb"(?:(?:[2-6][0-9]{3}|1800|0604)[0-9]{8,15}|[1-6][0-9]{3}(?:[ .+-][0-9]{3,6}){2,})\b"
+CARD = Pattern(EDGE + _CARD)
+CARD_HINT = _ALONE + _CARD
 _ISSUERS = re.compile(
     rb"4(?:[0-9]{12}|[0-9]{15}|[0-9]{18})|(?:5[0-8]|2[2-7])[0-9]{14}|3[47][0-9]{13}|3[0689][0-9]{12}"
     rb"|(?:35|6[0-9])(?:[0-9]{14}|[0-9]{17})|(?:2131|1800)[0-9]{11}"
@@ -29,7 +33,7 @@ _BRACKETED = rb"(?:\b1 ?)?\([0-9]{2,5}\)[ -]?[0-9]{3,4}[ .-]?[0-9]{3,4}"
 _TRUNK = rb"0[1-9][0-9]{0,3}(?:[ .-][0-9]{2,8}){1,4}"
 PHONE = Pattern(b"(?:%b|%b|%b(?:%b|%b))%b" % (_INTERNATIONAL, _BRACKETED, EDGE, _AMERICAN, _TRUNK, _EXTENSION))
 PHONE_HINT = rb"\+[1-9][0-9 .(-]{3}|\([0-9]{2,5}\)|%b(?:%b|%b)" % (
-    EDGE,
+    _ALONE,
     _AMERICAN,
     rb"0[1-9][0-9]{0,3}[ .-][0-9]{2}[0-9 .-]{4}",
 )
@@ -49,8 +53,9 @@ _NOT_SAID = re.compile(rb"(?i)\b(?:id|order|ticket|took|returned|failed|code|ref
 IBAN = Pattern(
     EDGE + rb"[A-Za-z]{2}[0-9]{2}(?:[A-Za-z0-9]{11,30}|(?:[ +-][A-Za-z0-9]{4}){2,7}(?:[ +-][A-Za-z0-9]{1,3})?)\b"
 )
-IBAN_HINT = (
-    EDGE + rb"(?:[A-Z]{2}|[g-z][a-z]|[a-f][g-z]|be|de|ee|ae|ad|ba)[0-9]{2}[ +-]?[A-Za-z0-9]{4}[ +-]?[A-Za-z0-9]{4}"
+IBAN_HINT = EDGE + (
+    rb"(?:(?:[A-Z][A-Za-z]|[g-z][a-z]|[a-f][g-z])[0-9]{2}(?:[ +-]?[A-Za-z0-9]{4}){2}"
+    rb"|(?:be|de|ee|ae|ad|ba)[0-9]{2}(?:(?:[ +]?[0-9]{4}){2}|(?:-[0-9]{4}){3}))"
 )
 SSN = Pattern(
     EDGE
@@ -72,7 +77,10 @@ def _candidates(pattern: Pattern, data: bytes) -> Iterator[Span]:
         joined = _JOINED_BEFORE.search(before[-5:])
         if (joined and not joined[0].endswith(b",")) or _JOINED_AFTER.match(data, end, end + 24):
             continue
-        if (key := _KEY.search(before)) and names_id(key[1].decode()) and data[start] != ord("+"):
+        key = _KEY.search(before) if before.rstrip(b' ["\\').endswith((b":", b"=")) else None
+        # In prose, as in "reach me at: ...", only a plain number can be an id.
+        named = key and (b'"' in key[0] or data[start:end].isdigit()) and names_id(key[1].decode())
+        if named and data[start] != ord("+"):
             continue
         yield start, end
 

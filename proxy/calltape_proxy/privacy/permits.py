@@ -1,6 +1,6 @@
 """Where the configuration lets each private value and hidden kind go, and the tool list that follows from it."""
 
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -54,16 +54,19 @@ def _covers(place: str, path: pointer.Path) -> bool:
     )
 
 
-def as_shown(tool: dict[str, Json], permit: Permit) -> dict[str, Json]:
-    """A tool's definition as the agent should see it."""
+def as_shown(tool: dict[str, Json], permit: Permit, numeric: Container[str]) -> dict[str, Json]:
+    """A tool's definition as the agent should see it. `numeric` names the private values that are numbers."""
     shown = dict(tool)
-    if isinstance(schema := tool.get("inputSchema"), dict):
+    if any(permit) and isinstance(tool.get("inputSchema"), dict):
+        schema = start = schemas.with_shared_definitions(tool["inputSchema"])
         for _, place in permit.fill:
             schema = schemas.without(schema, place)
-        for place in dict.fromkeys([place for _, place in permit.send] + [""] * bool(permit.kinds)):
-            schema = schemas.admitting(schema, place)
-        if schema is not tool["inputSchema"]:
-            shown["inputSchema"] = schemas.without_unused_definitions(tool["inputSchema"], schema)
+        for name, place in permit.send:
+            schema = schemas.admitting(schema, place, numbers=name in numeric)
+        if permit.kinds:
+            schema = schemas.admitting(schema, "", numbers=not {"email", "iban", "ip"}.issuperset(permit.kinds))
+        if schema is not start:
+            shown["inputSchema"] = schemas.without_unused_definitions(start, schema)
     if "outputSchema" in tool:
         shown["outputSchema"] = schemas.loosen(tool["outputSchema"])
     usable = [named(name) + (f" (at {place})" if place else "") for name, place in permit.send]

@@ -5,6 +5,7 @@ import re
 import threading
 import time
 from collections.abc import Callable, Iterable, Sequence
+from contextlib import suppress
 from functools import lru_cache
 from typing import TYPE_CHECKING, Final
 
@@ -27,11 +28,10 @@ __all__ = ["WITHHELD", "LineRedactor", "Redacted", "Redactor", "check_privacy"]
 WITHHELD: Final = "[withheld: this could not be scanned for private values]"
 _SEAL: Final = object()
 _WRAPPED_HEADER = re.compile(r"=\?base64\?([A-Za-z0-9+/=]*)\?=", re.IGNORECASE)
+_ID_HEADERS = ("mcp-session-id", "last-event-id", "content-length")
 _KEY_BEGINS = re.compile(r"-----BEGIN[A-Z0-9 ]{0,24} PRIVATE KEY")
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{16,}|(?<!\S)[A-Za-z0-9+/=]+(?=\s*$)")
 _MAX_KEY_LINES = 200
-# What a masked id, method or tool name leaves in the text. Rare, so the message is parsed again only then.
-_ENVELOPE_HIT = re.compile(rb'"(?:id|requestId|progressToken|code|method|name)":"[^"\[]{0,64}\[private:')
 
 
 class Redacted:
@@ -61,7 +61,8 @@ class _Engine:
         declared = {name: private.value or "" for name, private in config.private.items()}
         self.scanner = Scanner(key, declared, secrets, config.redact, clock)
         self.everything = Rewriter(self.scanner, Search())
-        self.tools = Rewriter(self.scanner, Search(fields=False))
+        self.values = Rewriter(self.scanner, Search(fields=False))
+        self.ids = Rewriter(self.scanner, Search(kinds=frozenset(["email"]), fields=False))
         self.schemas = Rewriter(self.scanner, Search(kinds=frozenset(["secret"]), fields=False))
 
 
@@ -95,7 +96,7 @@ class Redactor:
         try:
             engine = self._built or self._engine()
             raw = jsontext.dump(value)
-            new = _redact(value, raw, engine.everything, engine.tools, engine.schemas)
+            new = _redact(value, raw, engine.everything, engine.values, engine.schemas)
             return Redacted(_SEAL, new.decode(), _literal(raw), new is not raw and new != raw, False)
         except Exception:
             return _withheld(value)
@@ -114,7 +115,7 @@ class Redactor:
 
     def head(self, line: str, headers: Sequence[tuple[str, str]]) -> Redacted:
         try:
-            pairs = tuple(headers)
+            pairs = tuple([(name, value) for name, value in headers])
             if sum(len(value) for _, value in pairs) + len(line) > 16384:
                 return self._head(line, pairs, None)
             return self._cached_head(line, pairs, self.scanner.known.sweep())
@@ -138,7 +139,7 @@ class Redactor:
         raw = jsontext.dump(value)
         noting = (
             Rewriter(engine.scanner, rewriter.search, note)
-            for rewriter in (engine.everything, engine.tools, engine.schemas)
+            for rewriter in (engine.everything, engine.values, engine.schemas)
         )
         new = _redact(value, raw, *noting)
         if new == raw:
@@ -170,29 +171,24 @@ class Redactor:
         return Redacted(_SEAL, new.decode(), _literal(raw), new != raw, False)
 
     def _header(self, name: str, value: str, _generation: int) -> tuple[str, str]:
-        string = self._engine().everything.string
+        engine = self._engine()
         if not name:
-            return name, string(places.in_url(value, self._conceal))
-        if name.lower() in ("mcp-session-id", "last-event-id", "content-length"):
-            from calltape_proxy.privacy.rewrite import Rewriter
-            from calltape_proxy.privacy.scanner import Search
+            return name, engine.everything.string(places.in_url(value, self._conceal))
+        if name.lower() in _ID_HEADERS:
+            return name, engine.ids.string(value)
+        plain = _unwrapped(value)
+        # A header is as sensitive as a field of its name.
+        field = jsontext.dump({name: places.in_header(name, plain, self._conceal)})
+        rewriter = engine.values if name.lower().endswith("cookie") else engine.everything
+        ((name, clean),) = jsontext.parse(rewriter.json(field)).items()
+        return name, value if clean == plain else clean
 
-            return name, Rewriter(self.scanner, Search(kinds=frozenset(["email"]))).string(value)
-        plain = value
-        if wrapped := _WRAPPED_HEADER.fullmatch(value):
-            plain = (
-                base64.b64decode(wrapped[1] + "==="[: -len(wrapped[1]) % 4] if len(wrapped[1]) % 4 != 1 else "").decode(
-                    errors="replace"
-                )
-                or value
-            )
-        clean = places.in_header(name, plain, self._conceal)
-        if name.lower().startswith("mcp-param-"):
-            # The header mirrors an argument, so it is as sensitive as a field of that name.
-            field = jsontext.parse(string(jsontext.dump_text({name[10:]: clean})))
-            clean = next(iter(field.values()))
-        clean = string(clean)
-        return string(name), value if clean == plain else clean
+
+def _unwrapped(value: str) -> str:
+    if wrapped := _WRAPPED_HEADER.fullmatch(value):
+        with suppress(ValueError):
+            return base64.b64decode(wrapped[1] + "==").decode(errors="replace")
+    return value
 
 
 class LineRedactor:
@@ -229,10 +225,10 @@ class LineRedactor:
         return self._redactor.text(text)
 
 
-def _redact(value: Json, raw: bytes, everything: "Rewriter", tools: "Rewriter", schemas: "Rewriter") -> bytes:
+def _redact(value: Json, raw: bytes, everything: "Rewriter", values: "Rewriter", schemas: "Rewriter") -> bytes:
     listed = envelope.catalogue(value) if b'"inputSchema":' in raw else None
-    new = (tools if listed else everything).json(raw)
-    if new is raw or not (listed or _ENVELOPE_HIT.search(new)):
+    new = (values if listed else everything).json(raw)
+    if new is raw or (not listed and envelope.intact(value, new)):
         return new
     masked = jsontext.parse(new)
     if listed:
@@ -242,8 +238,7 @@ def _redact(value: Json, raw: bytes, everything: "Rewriter", tools: "Rewriter", 
             for part in ("inputSchema", "outputSchema"):
                 if part in original and tool.get(part) != original[part]:
                     tool[part] = jsontext.parse(schemas.json(jsontext.dump(original[part])))
-    mended = envelope.mend(value, masked, strings=False)
-    return jsontext.dump(mended)
+    return jsontext.dump(envelope.mend(value, masked, strings=False))
 
 
 def _literal(raw: bytes) -> tuple[str, ...]:

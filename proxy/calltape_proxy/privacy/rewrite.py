@@ -15,6 +15,8 @@ Edit = tuple[int, int, bytes]
 # Given a hit and the bytes that it covers: the text to put there, or None to leave them.
 Replace = Callable[[Hit, bytes], str | None]
 
+_MAX_ROUNDS = 4
+_EDGES = b' "\\\r\n\t,:;<>()[]{}'
 _OUTSIDE_STRINGS = b"0123456789.,:eE+-[]{} \t\r\ntruefalsn"
 _GROUPED = re.compile(rb"[0-9][ -][0-9]")
 _SCALAR = re.compile(rb"[0-9A-Za-z.+-]+")
@@ -44,8 +46,27 @@ class Rewriter:
     def text(self, data: bytes) -> bytes:
         if _OPENS_JSON.match(data) and _is_json(data):
             return self.json(data)
-        edits = self.edits(data, self._scanner.scan(data, self.search))
-        return splice(data, edits) if edits else data
+        return self._until_settled(data, json=False)
+
+    def json(self, data: bytes) -> bytes:
+        return self._until_settled(data, json=True)
+
+    def _until_settled(self, data: bytes, *, json: bool) -> bytes:
+        """A placeholder in the middle of a word gives the rest an edge, which may show it to be a value too."""
+        for _ in range(_MAX_ROUNDS):
+            if not (hits := self._scanner.scan(data, self.search, json=json)):
+                break
+            edits, again = self._json_edits(data, hits) if json else (self.edits(data, hits), False)
+            if not edits:
+                break
+            for start, end, _ in edits:
+                if (start and data[start - 1] not in _EDGES) or (end < len(data) and data[end] not in _EDGES):
+                    again = True
+                    break
+            data = splice(data, edits)
+            if not again or self.search.marks:
+                break
+        return data
 
     def edits(self, data: bytes, hits: list[Hit]) -> list[Edit]:
         """For text that is not JSON as a whole, though it may hold some."""
@@ -59,13 +80,13 @@ class Rewriter:
                 edits.append((hit.start, hit.end, quote + encode(new) + quote))
         return edits
 
-    def json(self, data: bytes) -> bytes:
-        """Most hits are spliced in place. A string where that might cut an escape is decoded and rewritten alone."""
-        hits = self._scanner.scan(data, self.search, json=True)
-        if not hits:
-            return data
+    def _json_edits(self, data: bytes, hits: list[Hit]) -> tuple[list[Edit], bool]:
+        """Most hits are spliced in place. A string where that might cut an escape is decoded and rewritten alone.
+
+        The flag says that there was such a string: it was rewritten without its key, so the result needs another scan.
+        """
         wholes: list[Edit] = []
-        if b'"blob":' in data or b'"mimeType":' in data:
+        if data.find(b'"blob":') >= 0 or data.find(b'"mimeType":') >= 0:
             wholes, hits = self._blobs(data, hits)
         if awkward := [hit for hit in hits if hit.quote is None and _awkward(data, hit)]:
             tokens, hits = self._tokens(data, awkward, hits)
@@ -75,7 +96,7 @@ class Rewriter:
             if (new := self._replace(hit, data[hit.start : hit.end])) is not None:
                 edits.append((hit.start, hit.end, hit.quote + new.encode() + hit.quote if hit.quote else new.encode()))
         edits.sort()
-        return splice(data, edits) if edits else data
+        return edits, bool(awkward)
 
     def _tokens(self, data: bytes, awkward: list[Hit], hits: list[Hit]) -> tuple[list[Edit], list[Hit]]:
         """Rewrites the strings and numbers that the awkward hits touch, and gives the hits that lie elsewhere."""
@@ -144,10 +165,10 @@ def _awkward(data: bytes, hit: Hit) -> bool:
     """Whether a plain splice might cut an escape, cross a quote or leave a bare placeholder where a number stood."""
     start = hit.start
     text = data[start : hit.end]
-    if hit.rank in (MARK, PROBE) or b"\\" in text or b'"' in text:
+    if hit.rank in (MARK, PROBE) or 0x5C in text or 0x22 in text:
         return True
     before = data[max(0, start - 5) : start]
-    if before.endswith(b"\\") or b"\\u" in before:
+    if before[-1:] != b'"' and (before[-1:] == b"\\" or b"\\u" in before):
         return True
     if text.strip(_OUTSIDE_STRINGS):
         return False

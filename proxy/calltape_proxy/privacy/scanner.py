@@ -13,11 +13,12 @@ from calltape_proxy.config import Redact
 from calltape_proxy.key import Key
 from calltape_proxy.privacy import escapes, layers
 from calltape_proxy.privacy.detectors import DETECTORS, canonical
-from calltape_proxy.privacy.fields import Fields, kind_of
+from calltape_proxy.privacy.fields import Fields
 from calltape_proxy.privacy.hits import DECLARED, DETECTED, FIELD, KNOWN, MARK, PROBE, Hit, decode, encode
 from calltape_proxy.privacy.known import Clue, KnownValues
-from calltape_proxy.privacy.limits import MIN_LENGTH, own_pattern, worth_learning
+from calltape_proxy.privacy.limits import can_be_masked, own_pattern, worth_learning
 from calltape_proxy.privacy.linear import Pattern, Sieve
+from calltape_proxy.privacy.names import kind_of
 from calltape_proxy.privacy.placeholder import KINDS, PLACEHOLDER_BYTES, named
 from calltape_proxy.privacy.spellings import Known
 
@@ -25,6 +26,7 @@ MAX_LAYERS = 10
 _FIELDS, _ESCAPED, _WRAPPED, _BASE64, _HEX = range(len(DETECTORS), len(DETECTORS) + 5)
 _INSIDE_ESCAPE = re.compile(rb"%[0-9A-Fa-f]{2}|\\u[0-9A-Fa-f]{4}|\\x[0-9A-Fa-f]{2}|&#?\w{1,8};")
 _BACKSLASHES = Pattern(rb'\\[^"]*')
+_CONTENT = re.compile(rb"[A-Za-z0-9\x80-\xff]")
 _STRING_ENDS = bytes.maketrans(b'"\\', b"\n\n")
 
 
@@ -56,7 +58,7 @@ class Scanner:
         self._sieve = Sieve([detector.hint for detector in DETECTORS] + hints)
         self._declared = {value: named(name) for name, value in declared.items()}
         fixed = [Known(value, name, named(name), DECLARED, math.inf) for name, value in declared.items()]
-        fixed += [self._known("secret", value) for value in secrets if len(value) >= MIN_LENGTH]
+        fixed += [self._known("secret", value) for value in secrets if can_be_masked(value)]
         self.known = KnownValues(fixed, clock)
 
     def placeholder(self, kind: str, value: str) -> str:
@@ -187,11 +189,8 @@ class Scanner:
                 kept.append(hit)
             elif hit.rank != MARK:
                 pieces.append((at, hit.end))
-                kept += [
-                    replace(hit, start=a, end=b, quote=None)
-                    for a, b in pieces
-                    if _has_content(data[a:b] if a < b else b"")
-                ]
+                quote = None if hit.quote else hit.quote
+                kept += [replace(hit, start=a, end=b, quote=quote) for a, b in pieces if _CONTENT.search(data, a, b)]
         if marks:
             kept += [Hit(*found.span(), MARK, found[1].decode(), "", found[0].decode()) for found in standing]
         return kept
@@ -217,7 +216,3 @@ class _State:
 
 def _inside_escape(data: bytes, at: int) -> bool:
     return any(found.start() < at < found.end() for found in _INSIDE_ESCAPE.finditer(data, max(0, at - 9), at + 9))
-
-
-def _has_content(piece: bytes) -> bool:
-    return re.search(rb"[A-Za-z0-9\x80-\xff]", piece) is not None

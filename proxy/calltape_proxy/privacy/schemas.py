@@ -1,5 +1,6 @@
 """Edits JSON Schemas: takes out filled fields, and admits placeholders where a value may be masked."""
 
+import re
 from collections.abc import Callable
 from urllib.parse import unquote
 
@@ -13,13 +14,13 @@ _NAMED = ("properties", "patternProperties", "$defs", "definitions", "dependentS
 _ABOUT_TEXT = ("format", "pattern", "minLength", "maxLength", "contentEncoding", "contentMediaType", "contentSchema")
 # Masking can turn these either way: two values may become one, and a condition may change sides.
 _UNSAFE = ("not", "if", "then", "else", "uniqueItems", "maxContains", "minProperties", "unevaluatedProperties")
+_INTO_BODY = re.compile(r"#(?!/(?:\$defs|definitions)/[^/]*$)(?:/.*)?")
 _MAX_DEPTH = 64
 
 
 def loosen(schema: Json) -> Json:
     """An output schema that admits all that it did, and the same data with any string, number or key masked."""
-    loose = _loosen(schema)
-    return schema if loose == schema else loose
+    return schema if _loosen(schema) == schema else _loosen(with_shared_definitions(schema))
 
 
 def _loosen(schema: Json) -> Json:
@@ -34,7 +35,6 @@ def _loosen(schema: Json) -> Json:
     for key in _NAMED:
         if isinstance(loose.get(key), dict):
             loose[key] = {name: _loosen(item) for name, item in loose[key].items()}
-    # A `$ref` may point into what is dropped or renamed, so definitions and branches keep their places where they can.
     if "oneOf" in loose:
         _require(loose, "anyOf", loose.pop("oneOf"))
         loose.pop("discriminator", None)
@@ -65,9 +65,39 @@ def without(schema: Json, place: str) -> Json:
     return _edit(schema, schema, pointer.split(place), None, 0)
 
 
-def admitting(schema: Json, place: str) -> Json:
-    """An input schema in which the field at a pointer, and all below it, may be a placeholder."""
-    return _edit(schema, schema, pointer.split(place), lambda field: _admit(schema, field, ()), 0)
+def admitting(schema: Json, place: str, *, numbers: bool) -> Json:
+    """An input schema in which the text at a pointer and below it may be a placeholder, and with `numbers` a number."""
+    return _edit(schema, schema, pointer.split(place), lambda field: _admit(schema, field, (), numbers), 0)
+
+
+def with_shared_definitions(schema: Json) -> Json:
+    """Moves to `$defs` what a `$ref` reaches in the schema's body, so that editing the body leaves that use alone."""
+    moved: dict[str, str] = {}
+
+    def point(part: Json) -> Json:
+        if isinstance(part, list):
+            return [point(item) for item in part]
+        if not isinstance(part, dict):
+            return part
+        new = {key: point(item) for key, item in part.items()}
+        if isinstance(reference := part.get("$ref"), str) and _INTO_BODY.fullmatch(reference):
+            if pointer.get(schema, unquote(reference[1:])) is not pointer.MISSING:
+                new["$ref"] = "#/$defs/" + moved.setdefault(reference, f"shared-{len(moved) + 1}")
+        return new
+
+    new = point(schema)
+    if not moved or not isinstance(new, dict):
+        return schema
+    shared = {name: _bare(pointer.get(new, unquote(reference[1:]))) for reference, name in moved.items()}
+    return {**new, "$defs": {**new.get("$defs", {}), **shared}}
+
+
+def _bare(schema: Json) -> Json:
+    if not isinstance(schema, dict):
+        return schema
+    return {
+        key: value for key, value in schema.items() if key not in ("$defs", "definitions", "$id", "$anchor", "$schema")
+    }
 
 
 def type_at(schema: Json, place: str) -> Json:
@@ -94,7 +124,7 @@ def _inline(root: Json, schema: Json) -> Json:
         if not isinstance(target := pointer.get(root, unquote(reference[1:])), dict):
             break
         own = {key: value for key, value in schema.items() if key != "$ref"}
-        target = {key: value for key, value in target.items() if key not in ("$defs", "definitions", "$id", "$anchor")}
+        target = _bare(target)
         if any(key in target for key in ("properties", "required", *_BRANCHES) if key in own):
             return {**own, "allOf": [*own.get("allOf", []), target]}
         schema = {**target, **own}
@@ -148,7 +178,7 @@ def _emptied(schema: Json) -> bool:
     return not schema.get("properties") and all(map(_emptied, branches))
 
 
-def _admit(root: Json, original: Json, seen: tuple[str, ...]) -> Json:
+def _admit(root: Json, original: Json, seen: tuple[str, ...], numbers: bool) -> Json:
     """Unlike `loosen`, this keeps every constraint beside the placeholder, since they guide the model."""
     if not isinstance(original, dict) or original.get("$ref") in seen or len(seen) > 8:
         return original
@@ -158,17 +188,17 @@ def _admit(root: Json, original: Json, seen: tuple[str, ...]) -> Json:
     new = dict(schema)
     for key in (*_BRANCHES, "prefixItems"):
         if isinstance(new.get(key), list):
-            new[key] = [_admit(root, branch, seen) for branch in new[key]]
+            new[key] = [_admit(root, branch, seen, numbers) for branch in new[key]]
     for key in ("items", "additionalProperties"):
         if key in new:
-            new[key] = _admit(root, new[key], seen)
+            new[key] = _admit(root, new[key], seen, numbers)
     if isinstance(new.get("properties"), dict):
-        new["properties"] = {name: _admit(root, field, seen) for name, field in new["properties"].items()}
+        new["properties"] = {name: _admit(root, field, seen, numbers) for name, field in new["properties"].items()}
     if "oneOf" in new and new["oneOf"] != schema["oneOf"]:
         _require(new, "anyOf", new.pop("oneOf"))
-    limits = {key: new[key] for key in (*_ABOUT_TEXT, "enum", "const") if key in new}
+    limits = {key: new[key] for key in _ABOUT_TEXT if key in new}
     if new.get("type") in ("number", "integer"):
-        if "x-mcp-header" in new:  # such a field has to keep one plain type
+        if not numbers or "x-mcp-header" in new:  # such a field has to keep one plain type
             return original
         limits["type"] = new["type"]
     if limits:

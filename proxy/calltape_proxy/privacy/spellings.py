@@ -151,7 +151,7 @@ def clues(known: Known) -> Iterator[tuple[bytes, int]]:
         forms |= {json.dumps(text, ensure_ascii=False)[1:-1] for text in forms}
     for form in forms:
         data = encode(form)[:24]
-        if not (value.isascii() and value.isprintable()):
+        if len(value) < 7 or not (value.isascii() and value.isprintable()):
             yield data.hex().encode(), 2
         for shift in range(3):
             text = base64.b64encode(bytes(shift) + data)[(shift * 4 + 2) // 3 : (shift + len(data)) * 4 // 3]

@@ -14,7 +14,7 @@ _MIN_REACH = 16384
 # No encoding of a value holds one of these, though the value itself may.
 _WORD_REVERSED = re.compile(rb"(?:[^\s\"<>{},\]]|\n\r?(?=[A-Za-z0-9+/]{60}))*+")
 _GROUPS_REVERSED = re.compile(rb"(?:[ ().+-]{0,3}+[A-Z]{0,4}+[0-9][0-9A-Z]*+){1,12}[(+]*")
-_OPEN_FIELD = re.compile(rb"\": ?\\*\"[^\"\n]*\Z|-----BEGIN(?:(?!-----END[A-Z ]+-----).)*\Z", re.DOTALL)
+_OPEN_FIELD = re.compile(rb'": ?\\*+"[^"\n]*+\Z')
 _BREAK = re.compile(rb"[\s\"<>{},\]]")
 
 
@@ -62,12 +62,13 @@ class StreamMasker:
             before = self._sent[-8:] + tail
             if found := _OPEN_FIELD.search(before):
                 keep = max(keep, len(before) - found.start())
+            if (begins := tail.rfind(b"-----BEGIN")) >= 0 and tail.count(b"-----", begins) < 4:
+                keep = max(keep, len(tail) - begins)
         # A value with a space or a quote in it: hold from the word in which a start of it lies.
         window = max(0, len(tail) - word - 12 * self._longest)
         whole = tail[: len(tail) - word]
-        if self._begun(whole[window:]):
+        if size := self._begun(whole[window:]):
             starts = [window, *(found.end() for found in _BREAK.finditer(whole, window))]
-            size = self._begun(whole[window:])
             start = next((at for at in reversed(starts) if self._begun(whole[at:]) >= size), window)
             keep = max(keep, len(tail) - start)
         return keep

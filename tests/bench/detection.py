@@ -1,0 +1,64 @@
+"""Recall and precision of the detectors on Presidio's labelled texts. A hit is any overlap with a label of its kind."""
+
+import json
+from collections import Counter
+from pathlib import Path
+
+from calltape_proxy.config import Config
+from calltape_proxy.key import Key
+from calltape_proxy.privacy.hits import settle
+from calltape_proxy.privacy.redactor import Redactor
+from calltape_proxy.privacy.scanner import Search
+
+DATA = Path(__file__).parents[3] / "shared/data/presidio/synth_dataset_v2.json"
+KINDS = {
+    "EMAIL_ADDRESS": "email",
+    "PHONE_NUMBER": "phone",
+    "CREDIT_CARD": "card",
+    "IBAN_CODE": "iban",
+    "US_SSN": "ssn",
+    "IP_ADDRESS": "ip",
+}
+
+
+def measure():
+    """For each kind and for all: the labels, those found, the findings, and those that were right."""
+    scanner = Redactor(Key.random(), Config()).scanner
+    counts = {kind: Counter() for kind in (*KINDS.values(), "secret")}
+    for sample in json.loads(DATA.read_text("utf-8")):
+        text = sample["full_text"]
+        labels = [
+            (
+                KINDS[span["entity_type"]],
+                *(len(text[: span[edge]].encode()) for edge in ("start_position", "end_position")),
+            )
+            for span in sample["spans"]
+            if span["entity_type"] in KINDS
+        ]
+        # Nothing is learned, so one text cannot help with another.
+        hits = [(hit.kind, hit.start, hit.end) for hit in settle(scanner.scan(text.encode(), Search(learn=False)))]
+        for label in labels:
+            counts[label[0]].update(labels=1, found=_overlaps(label, hits))
+        for hit in hits:
+            counts[hit[0]].update(findings=1, right=_overlaps(hit, labels))
+    return {**counts, "all": sum(counts.values(), Counter())}
+
+
+def _overlaps(span, others):
+    return int(any(kind == span[0] and start < span[2] and span[1] < end for kind, start, end in others))
+
+
+def main():
+    if not DATA.exists():
+        print("detection: skipped, since ../shared/data/presidio is absent")
+        return
+    print(f"{'kind':8}{'labels':>8}{'findings':>10}{'recall':>8}{'precision':>11}")
+    for kind, count in measure().items():
+        if count:
+            recall = count["found"] / max(count["labels"], 1)
+            precision = count["right"] / max(count["findings"], 1)
+            print(f"{kind:8}{count['labels']:8}{count['findings']:10}{recall:8.3f}{precision:11.3f}")
+
+
+if __name__ == "__main__":
+    main()
