@@ -12,7 +12,8 @@ from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.wire import jsontext
 
 MB = 1 << 20
-WORDS = "the room has a quiet garden view with breakfast included and late checkout near central station café".split()
+SENTENCE = "the room has a quiet garden view with breakfast included and late checkout near central station café"
+WORDS = SENTENCE.split()
 HOSTILE = {
     "capitals": lambda size: "A" * size,
     "a.a.a.": lambda size: "a." * (size // 2),
@@ -74,7 +75,12 @@ def main():
 
     plain = rows(chance, 1600)
     with_emails = [{**row, "guest": f"guest{n}@example.com"} if n % 10 == 0 else row for n, row in enumerate(plain)]
-    for name, data in (("1 MB result", plain), ("1 MB, an email in every tenth row", with_emails)):
+    with_phones = [{**row, "phone": f"+1415555{n:04}"} for n, row in enumerate(plain)]
+    for name, data in (
+        ("1 MB result", plain),
+        ("1 MB, an email in every tenth row", with_emails),
+        ("1 MB, a phone in every row", with_phones),
+    ):
         raw = jsontext.dump(result({"rooms": data}))
         took = seconds(lambda raw: redact(jsontext.parse(raw)), [raw])
         print(f"{name:34}{len(raw) / took / 1e6:8.1f} MB/s, {took / seconds(json.loads, [raw]):.1f} times json.loads")

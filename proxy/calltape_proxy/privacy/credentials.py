@@ -111,7 +111,8 @@ def in_config(config: Config) -> list[str]:
         in_command(service.command, keep)
         for url in (service.url, service.api, service.page, service.proxy, service.openapi):
             in_url(url or "", keep)
-        for identity in (service, *service.accounts.values()):
-            for name, value in (*identity.headers.items(), *identity.env.items()):
+        accounts = [part for account in service.accounts.values() for part in (account.headers, account.env)]
+        for part in (service.headers, service.env, *accounts):
+            for name, value in part.items():
                 in_header(name, value, keep)
     return found

@@ -32,10 +32,8 @@ def intact(original: Json, masked: bytes) -> bool:
     """Whether the masked text still holds the envelope, which saves parsing it."""
     if isinstance(original, list):
         return all(intact(item, masked) for item in original[:100] if isinstance(item, dict))
-    for place, value in ids(original, strings=False):
-        if dump({place.rpartition("/")[2]: value})[1:-1] not in masked:
-            return False
-    return True
+    kept = ids(original, strings=False)
+    return all(dump({place.rpartition("/")[2]: value})[1:-1] in masked for place, value in kept)
 
 
 def mend(original: Json, masked: Json, *, strings: bool) -> Json:

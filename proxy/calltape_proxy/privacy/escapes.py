@@ -30,10 +30,10 @@ _ESCAPE = (
         b"B{", _B64 + b"{"
     ).replace(b"B++", _B64 + b"++")
 )
-_PLUS = rb"|\+(?<=[A-Za-z0-9._~+-]\+)"
-_PERCENT = re.compile(rb"%[0-9A-Fa-f]{2}")
+# A plus is a space where an escape later in the word shows it to be form-encoded.
+_PLUS = rb"|\+(?<=[A-Za-z0-9._~+-]\+)(?=[A-Za-z0-9._~+-]{0,64}+%[0-9A-Fa-f]{2})"
 _CHARACTER = rb"|[\xc2-\xf4][\x80-\xbf]{1,3}"
-_TOKENS = {False: re.compile(_ESCAPE + _CHARACTER), True: re.compile(_ESCAPE + _PLUS + _CHARACTER)}
+_TOKENS = re.compile(_ESCAPE + _PLUS + _CHARACTER)
 _ESCAPES = re.compile(_ESCAPE)
 _RESPELLED = {
     **dict.fromkeys([0xAD, 0x200B, 0x200C, 0x200D, 0x2060, 0xFEFF, 0x307]),
@@ -79,10 +79,9 @@ class Unescaped:
     def __init__(self, source: bytes, offset: int = 0) -> None:
         self._source = source
         self._offset = offset
-        self._tokens = _TOKENS[b"+" in source and _PERCENT.search(source) is not None]
         self._starts: list[int] = []
         self._pieces: list[tuple[int, int, int]] = []
-        self.data = self._tokens.sub(_replace, source)
+        self.data = _TOKENS.sub(_replace, source)
 
     def source(self, start: int, end: int) -> tuple[int, int]:
         if not self._starts:
@@ -96,7 +95,7 @@ class Unescaped:
     def _chart(self) -> None:
         self._starts, self._pieces = [0], [(0, 0, 0)]
         shift = 0
-        for found in self._tokens.finditer(self._source):
+        for found in _TOKENS.finditer(self._source):
             start, end = found.span()
             size = len(_replace(found))
             self._starts.append(start + shift)
@@ -107,7 +106,7 @@ class Unescaped:
 def readings(value: bytes) -> list[bytes]:
     """The value and what each further layer makes of it, since a scan cannot tell its own escapes from added ones."""
     found = [value]
-    while len(found) < 6 and (plain := _TOKENS[False].sub(_replace, found[-1])) != found[-1]:
+    while len(found) < 6 and (plain := _TOKENS.sub(_replace, found[-1])) != found[-1]:
         found.append(plain)
     return found
 

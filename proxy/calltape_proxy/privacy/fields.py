@@ -43,7 +43,7 @@ _DIGITS = {"card": (12, 19), "ssn": (9, 9), "phone": (7, 20)}
 
 class Fields:
     def __init__(self, own: Sequence[str]) -> None:
-        self._own = {names.squash(name): names.kind_of(name) for name in own}
+        self._own = {names.squash(name): kind_of(name) for name in own}
         endings = " ".join(names.ENDINGS.values()).split()
         stems = [stem for stem in endings if not any(stem != other and stem.endswith(other) for other in endings)]
         anywhere = b"|".join([*map(_stem, stems), *map(_own_stem, own)])
@@ -107,6 +107,11 @@ class Fields:
             yield _hit(data, *span, kind)
 
 
+def kind_of(field: str) -> str:
+    """The kind in the placeholders of a user's own field."""
+    return re.sub(r"[^A-Za-z0-9_.-]+", "_", field).strip("_.-")[:64] or "field"
+
+
 def _stem(stem: str) -> bytes:
     return re.sub(
         r"(?<=.)(?=key|num|no$|card|hash|string|value|verifier|assertion|code|phrase|security)", "[_ .-]?", stem
@@ -127,7 +132,7 @@ def _hit(data: bytes, start: int, end: int, kind: str) -> Hit:
 
 def _fits(hit: Hit, name: str) -> bool:
     value = hit.value
-    if not value.strip("*• ") or (len(value) < 12 and encode(value.lower()) in _NOTHING):
+    if not value.strip("*•@ ") or (len(value) < 12 and encode(value.lower()) in _NOTHING):
         return False
     if limits := _DIGITS.get(hit.kind):
         digits = sum(map(str.isdigit, value))
@@ -153,11 +158,14 @@ def _bare(data: bytes, at: int, name: str, kind: str, *, tight: bool) -> tuple[i
     if not (found := _BARE.match(data, start, start + 8192)):
         return None
     value = found[0].rstrip(b".)]}:")
+    # As in `api_key=api_key` and `token = token if ...`.
+    if lowered.endswith(decode(value)) or (scheme and value.isalpha() and len(value) < 8 and "auth" not in lowered):
+        return None
     if not value or (kind == "secret" and _CODE.match(value) and (len(value) < 20 or not value.startswith(b"/"))):
         return None
     if kind == "secret" and not tight and not scheme and value.replace(b"_", b"").isalpha() and len(value) < 20:
         ends_line = data[found.end() : found.end() + 1] in (b"", b"\n", b"\r", b"\\", b'"', b"\0")
-        if not (ends_line and "passw" in lowered and value.lower() != encode(lowered)):
+        if not (ends_line and "passw" in lowered):
             return None
     return start, start + len(value)
 

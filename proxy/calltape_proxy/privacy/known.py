@@ -18,6 +18,7 @@ LIFETIME = 12 * 3600.0
 _TIERS = (8, 128)
 _WORTH_MERGING = 256 << 10
 _NEEDLE = 16
+_LONG = 64
 _MARGIN = 256
 _GAPS = bytes(0 if byte in DROPPED else 1 for byte in range(256))
 _KEPT = re.compile(b"\1")
@@ -115,10 +116,14 @@ class KnownValues:
         bones = skeleton(data)
         found: list[tuple[int, int, list[Spelling], int]] = []
         for tier in tiers:
+            ends: dict[tuple[int, int], int] = {}
             for index, _, end in tier.search(bones, overlapping=True):
                 for size in tier.sizes[index]:
-                    text = bones[max(0, end - size) : end]
-                    if len(text) == size and (text in tier.spellings or text in tier.units):
+                    # A long value that repeats itself would otherwise be compared again at every repeat.
+                    if size > end or (size > _LONG and end - size < ends.get((index, size), 0)):
+                        continue
+                    if (text := bones[end - size : end]) in tier.spellings or text in tier.units:
+                        ends[index, size] = end
                         found.append((end - size, end - 1, tier.spellings.get(text, []), tier.units.get(text, 0)))
         return self._confirm(data, found, hits) if found else []
 

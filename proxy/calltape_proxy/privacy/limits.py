@@ -6,8 +6,7 @@ from typing import TYPE_CHECKING
 
 from calltape_proxy.config import Config
 from calltape_proxy.errors import SetupError
-from calltape_proxy.privacy.names import kind_of
-from calltape_proxy.privacy.placeholder import KINDS, NAME
+from calltape_proxy.privacy.placeholder import NAME
 
 if TYPE_CHECKING:
     from calltape_proxy.privacy.linear import Pattern
@@ -19,6 +18,7 @@ MAX_LEARNED_LENGTH = 16384
 _COMMON = re.compile(
     "(?i)password|secret|changeme|username|required|optional|undefined|redacted|arguments|(?:structured)?content"
     "|properties|description|resources|initialize|(?:input|output)schema|protocolversion|capabilities|progress"
+    "|(?:access|refresh|id|auth|api|client|private|secret)_?(?:token|key|secret)"
     "|complete|localhost|application|result|params|method|string|object"
 )
 
@@ -71,7 +71,3 @@ def check_privacy(config: Config) -> None:
             raise SetupError(f"redact.fields has {field!r}, which holds no letter or digit. Give a field's name.")
     for kind, source in config.redact.patterns.items():
         own_pattern(kind, source)
-    kinds = [*KINDS, *config.redact.patterns, *map(kind_of, config.redact.fields)]
-    for kind in config.redact.hide_from_agent:
-        if kind not in kinds:
-            raise SetupError(f"redact.hide_from_agent has the unknown kind {kind!r}. Use one of: {', '.join(kinds)}.")

@@ -36,11 +36,6 @@ _CREDENTIAL_WORDS = {"key", "sig", "signature", "pat", "dsn", "session", "sid"}
 _PUBLIC_KEYS = {"idempotency", "websocket", "public", "cache", "sort", "partition", "primary", "foreign", "routing"}
 
 
-def kind_of(field: str) -> str:
-    """The kind in the placeholders of a user's own field."""
-    return re.sub(r"[^A-Za-z0-9_.-]+", "_", field).strip("_.-")[:64] or "field"
-
-
 def words(name: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(name)]
 

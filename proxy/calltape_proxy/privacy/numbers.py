@@ -127,6 +127,7 @@ def _country(prefix: str) -> tuple[int, frozenset[int]]:
     return 0, frozenset()
 
 
+@lru_cache(maxsize=4096)
 def national(phone: str) -> str:
     """The digits that stay the same however a phone number is written."""
     digits = digits_of(re.split("[xX]|ext", phone)[0].encode(errors="replace")).decode()

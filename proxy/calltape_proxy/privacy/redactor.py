@@ -28,10 +28,11 @@ __all__ = ["WITHHELD", "LineRedactor", "Redacted", "Redactor", "check_privacy"]
 WITHHELD: Final = "[withheld: this could not be scanned for private values]"
 _SEAL: Final = object()
 _WRAPPED_HEADER = re.compile(r"=\?base64\?([A-Za-z0-9+/=]*)\?=", re.IGNORECASE)
+_SCHEMAS = {"inputSchema", "outputSchema"}
 _ID_HEADERS = ("mcp-session-id", "last-event-id", "content-length")
 _KEY_BEGINS = re.compile(r"-----BEGIN[A-Z0-9 ]{0,24} PRIVATE KEY")
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{16,}|(?<!\S)[A-Za-z0-9+/=]+(?=\s*$)")
-_MAX_KEY_LINES = 200
+_KEY_GOES_ON = re.compile(r"[A-Za-z0-9+/=]{16}|(?:Proc-Type|DEK-Info|Version|Comment):|^\s*$")
 
 
 class Redacted:
@@ -96,7 +97,7 @@ class Redactor:
         try:
             engine = self._built or self._engine()
             raw = jsontext.dump(value)
-            new = _redact(value, raw, engine.everything, engine.values, engine.schemas)
+            new = _redact(value, raw, engine.everything, engine.schemas)
             return Redacted(_SEAL, new.decode(), _literal(raw), new is not raw and new != raw, False)
         except Exception:
             return _withheld(value)
@@ -137,14 +138,11 @@ class Redactor:
 
         engine = self._engine()
         raw = jsontext.dump(value)
-        noting = (
-            Rewriter(engine.scanner, rewriter.search, note)
-            for rewriter in (engine.everything, engine.values, engine.schemas)
-        )
+        noting = (Rewriter(engine.scanner, rewriter.search, note) for rewriter in (engine.everything, engine.schemas))
         new = _redact(value, raw, *noting)
         if new == raw:
             return []
-        # A hit in the envelope or a schema was put back, and is no leftover.
+        # A hit in the envelope was put back, and is no leftover.
         added = {kind for mark, kind in kinds.items() if new.count(mark.encode()) > raw.count(mark.encode())}
         return sorted(added or set(kinds.values()))
 
@@ -196,7 +194,7 @@ class LineRedactor:
 
     def __init__(self, redactor: Redactor, config: Config) -> None:
         self._redactor = redactor
-        self._key_lines = 0
+        self._in_key = False
         pieces = [
             (line.strip(), named(name))
             for name, private in config.private.items()
@@ -210,34 +208,32 @@ class LineRedactor:
         for piece, placeholder in self._pieces:
             if len(piece) >= MIN_LENGTH or text.strip() == piece:
                 text = re.sub(re.escape(piece), placeholder, text, flags=re.IGNORECASE)
-        if self._key_lines:
-            self._key_lines -= 1
+        if self._in_key:
             body, footer, rest = text.partition("-----END")
-            text = (
-                _KEY_LINE.sub(lambda found: self._redactor.scanner.placeholder("secret", found[0]), body)
-                + footer
-                + rest
-            )
+            self._in_key = _KEY_GOES_ON.search(body) is not None
+            text = _KEY_LINE.sub(lambda found: self._redactor.scanner.placeholder("secret", found[0]), body)
+            text += footer + rest
         if begins := _KEY_BEGINS.search(line):
-            self._key_lines = _MAX_KEY_LINES
+            self._in_key = True
         if "-----END" in line[begins.end() if begins else 0 :]:
-            self._key_lines = 0
+            self._in_key = False
         return self._redactor.text(text)
 
 
-def _redact(value: Json, raw: bytes, everything: "Rewriter", values: "Rewriter", schemas: "Rewriter") -> bytes:
-    listed = envelope.catalogue(value) if b'"inputSchema":' in raw else None
-    new = (values if listed else everything).json(raw)
-    if new is raw or (not listed and envelope.intact(value, new)):
-        return new
-    masked = jsontext.parse(new)
-    if listed:
-        place, originals = listed
-        page = pointer.get(masked, place)
-        for original, tool in zip(originals, page, strict=True):
-            for part in ("inputSchema", "outputSchema"):
-                if part in original and tool.get(part) != original[part]:
-                    tool[part] = jsontext.parse(schemas.json(jsontext.dump(original[part])))
+def _redact(value: Json, raw: bytes, everything: "Rewriter", schemas: "Rewriter") -> bytes:
+    if listed := b'"inputSchema":' in raw and envelope.catalogue(value):
+        # In a schema, a field named `password` and an example address are descriptions, and no one's data.
+        place, tools = listed
+        bare = [{key: None if key in _SCHEMAS else part for key, part in tool.items()} for tool in tools]
+        masked = jsontext.parse(everything.json(jsontext.dump(pointer.put(value, place, bare))))
+        for original, tool in zip(tools, pointer.get(masked, place), strict=True):
+            for key in original.keys() & _SCHEMAS:
+                tool[key] = jsontext.parse(schemas.json(jsontext.dump(original[key])))
+    else:
+        new = everything.json(raw)
+        if new is raw or envelope.intact(value, new):
+            return new
+        masked = jsontext.parse(new)
     return jsontext.dump(envelope.mend(value, masked, strings=False))
 
 

@@ -13,12 +13,11 @@ from calltape_proxy.config import Redact
 from calltape_proxy.key import Key
 from calltape_proxy.privacy import escapes, layers
 from calltape_proxy.privacy.detectors import DETECTORS, canonical
-from calltape_proxy.privacy.fields import Fields
+from calltape_proxy.privacy.fields import Fields, kind_of
 from calltape_proxy.privacy.hits import DECLARED, DETECTED, FIELD, KNOWN, MARK, PROBE, Hit, decode, encode
 from calltape_proxy.privacy.known import Clue, KnownValues
 from calltape_proxy.privacy.limits import can_be_masked, own_pattern, worth_learning
 from calltape_proxy.privacy.linear import Pattern, Sieve
-from calltape_proxy.privacy.names import kind_of
 from calltape_proxy.privacy.placeholder import KINDS, PLACEHOLDER_BYTES, named
 from calltape_proxy.privacy.spellings import Known
 

@@ -80,9 +80,10 @@ def with_shared_definitions(schema: Json) -> Json:
         if not isinstance(part, dict):
             return part
         new = {key: point(item) for key, item in part.items()}
-        if isinstance(reference := part.get("$ref"), str) and _INTO_BODY.fullmatch(reference):
-            if pointer.get(schema, unquote(reference[1:])) is not pointer.MISSING:
-                new["$ref"] = "#/$defs/" + moved.setdefault(reference, f"shared-{len(moved) + 1}")
+        reference = part.get("$ref")
+        into_body = isinstance(reference, str) and _INTO_BODY.fullmatch(reference)
+        if into_body and pointer.get(schema, unquote(into_body[0][1:])) is not pointer.MISSING:
+            new["$ref"] = "#/$defs/" + moved.setdefault(into_body[0], f"shared-{len(moved) + 1}")
         return new
 
     new = point(schema)

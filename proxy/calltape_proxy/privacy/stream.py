@@ -2,12 +2,15 @@
 
 import re
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from calltape_proxy.privacy.escapes import readings
 from calltape_proxy.privacy.hits import encode, settle, splice
-from calltape_proxy.privacy.rewrite import Rewriter
-from calltape_proxy.privacy.scanner import Scanner
-from calltape_proxy.privacy.spellings import skeleton
+from calltape_proxy.privacy.spellings import DROPPED, skeleton
+
+if TYPE_CHECKING:
+    from calltape_proxy.privacy.rewrite import Rewriter
+    from calltape_proxy.privacy.scanner import Scanner
 
 _CONTEXT = 128
 _MIN_REACH = 16384
@@ -19,11 +22,13 @@ _BREAK = re.compile(rb"[\s\"<>{},\]]")
 
 
 class StreamMasker:
-    def __init__(self, scanner: Scanner, rewriter: Rewriter, values: Sequence[str]) -> None:
+    def __init__(self, scanner: "Scanner", rewriter: "Rewriter", values: Sequence[str]) -> None:
         self._scanner = scanner
         self._rewriter = rewriter
         forms = [form for value in values for form in readings(encode(value))]
         self._skeletons = {skeleton(form) for form in forms}
+        leads = b"".join(form[: len(form) - len(form.lstrip(DROPPED))] for form in forms)
+        self._leads = leads and leads + b"\\"
         self._multiline = any("\n" in value for value in values)
         self._longest = max(map(len, forms), default=0)
         self._reach = max(_MIN_REACH, 64 * self._longest)
@@ -71,7 +76,7 @@ class StreamMasker:
             starts = [window, *(found.end() for found in _BREAK.finditer(whole, window))]
             start = next((at for at in reversed(starts) if self._begun(whole[at:]) >= size), window)
             keep = max(keep, len(tail) - start)
-        return keep
+        return len(tail) - len(tail[: len(tail) - keep].rstrip(self._leads)) if keep < len(tail) else keep
 
     def _begun(self, text: bytes) -> int:
         """The length of the longest proper start of a value with which the text ends."""

@@ -93,6 +93,7 @@ def test_detects(text, expected):
         "logo@2x.png git@github.com:org/repo.git pkg@1.2.3 @scope/name",
         "2026-12-04 10:30:00 +0100, 04-12-2026 10:30, 01.02.2026, +12.3456789, 0.4111111111111111",
         "token = lexer.next()\ndef f(password: str, secret=None): return self.token",
+        "Client(api_key=api_key); token = token if token else None",
         "Bearer authentication needs a token: it has expired",
         "tools/call took 12345678 ns; the call failed with code 20261204",
         "-----BEGIN PRIVATE KEY----- is how such a file starts",
@@ -143,6 +144,14 @@ def test_a_field_teaches_its_copies(name):
     stored = tape.redact(["Use q7Zr-99xk or In5ide-base64.", {name: "q7Zr-99xk"}, encoded]).text
     assert "q7Zr" not in stored and "In5ide" not in stored
     assert tape.text("later Q7ZR-99XK") == "later " + json.loads(stored)[1][name]
+
+
+def test_a_tool_list_keeps_its_schemas_and_loses_its_secrets():
+    schema = {"properties": {"token": {"default": "ann@example.org"}}}
+    tools = [{"name": "a", "inputSchema": schema, "_meta": {"api_key": "k"}}]
+    (tool,) = json.loads(shape(redactor(guest="ann@example.org").redact({"tools": tools}).text))["tools"]
+    assert tool["_meta"] == {"api_key": "<secret>"}
+    assert tool["inputSchema"] == {"properties": {"token": {"default": "<guest>"}}}
 
 
 def test_short_and_common_values_are_replaced_but_not_learned():
@@ -316,7 +325,6 @@ def test_lines_of_a_key_or_a_declared_value():
     [
         (configure(pin="4821"), "private.pin is too short"),
         (configure({"patterns": {"x": "(?<=a)b"}}), "redact.patterns.x is not a valid pattern"),
-        (configure({"hide_from_agent": {"cards": []}}), "unknown kind 'cards'"),
         (configure(**{"a b": "long enough"}), "cannot stand in a placeholder"),
     ],
 )
