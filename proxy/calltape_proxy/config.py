@@ -120,7 +120,7 @@ class Approvals(Section, frozen=True):
 
 
 class Fault(Section, frozen=True):
-    """A failure to provoke: from the `nth` matching call of a session, `times` times."""
+    """A failure to provoke: from the `nth` matching call that this proxy lets through, `times` times."""
 
     tool: str = "*"
     nth: Count | None = None

@@ -1,0 +1,1 @@
+"""What tests share. Everything here drives real processes and sockets."""

@@ -1,0 +1,38 @@
+"""Every command: its module in this package, and one line on what it does.
+
+A command's module has `arguments(parser)`, `run(args)` giving the exit status (it may be async), and `EXAMPLE`.
+"""
+
+COMMANDS = {
+    "demo": ("demo", "Tell the whole story on the bundled hotel service, offline"),
+    "proxy": ("proxy", "Relay and record traffic between an agent and a service"),
+    "sessions": ("sessions", "List recorded sessions"),
+    "show": ("show", "Read one session"),
+    "tail": ("tail", "Follow calls as they are recorded"),
+    "approvals": ("approvals", "List the calls that wait for an answer"),
+    "approve": ("approve", "Let a held call go out"),
+    "deny": ("deny", "Refuse a held call"),
+    "grants": ("grants", "List and revoke standing approvals"),
+    "try": ("try_rules", "Show what a configuration would have decided for recorded sessions"),
+    "pin": ("pin", "Pin a service's tool definitions, so that a change is noticed"),
+    "audit": ("audit", "Report which private values went where"),
+    "playback": ("playback", "Serve a recording in place of its service"),
+    "scenario": ("scenario", "Write a scenario from a recording"),
+    "run": ("run", "Run scenarios, and judge them by what the service did"),
+    "diff": ("diff", "Show what changed between two sessions or runs"),
+    "check": ("check", "Review a service's tool catalogue, calling no tool"),
+    "eval": ("evaluate", "Score a model's use of the tools"),
+    "cases": ("cases", "Turn recorded sessions into eval cases"),
+    "export": ("export", "Write a session to a file that can be shared"),
+    "import": ("import_session", "Add an exported session to the tape"),
+    "verify": ("verify", "Check that records are unaltered"),
+    "scrub": ("scrub", "Remove from the tape what today's configuration redacts"),
+    "prune": ("prune", "Remove old sessions, and give their space back"),
+    "console": ("console", "Serve the web page for watching, approving and investigating"),
+    "wrap": ("wrap", "Route a client's servers through the proxy"),
+    "unwrap": ("unwrap", "Undo wrap"),
+    "init": ("init", "Write a starter configuration from a service's catalogue"),
+    "login": ("login", "Sign in to an OAuth service"),
+    "doctor": ("doctor", "Check the set-up"),
+    "completion": ("completion", "Print a shell completion script"),
+}

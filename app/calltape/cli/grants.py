@@ -1,0 +1,47 @@
+"""`calltape grants`: lists and revokes standing approvals."""
+
+from argparse import ArgumentParser, Namespace
+
+from msgspec.structs import asdict
+
+from calltape.cli import output
+from calltape.cli.settings import tape_location
+from calltape_proxy.errors import SetupError
+from calltape_proxy.tape import holds
+from calltape_proxy.tape.database import open_tape
+from calltape_proxy.tape.records import timestamp
+
+EXAMPLE = "calltape grants\ncalltape grants --revoke 9c41e07b"
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("--revoke", metavar="ID", help="end this grant, or `all`; running proxies follow at once")
+    output.add_json(parser)
+
+
+async def run(args: Namespace) -> int:
+    async with open_tape(tape_location(args)) as tape:
+        if args.revoke == "all":
+            await holds.revoke(tape, None)
+        elif args.revoke and not await holds.revoke(tape, args.revoke):
+            raise SetupError(f"There is no grant '{args.revoke}'. `calltape grants` lists them.")
+        grants = await holds.list_grants(tape)
+    if args.json:
+        output.print_json([{**asdict(grant), "at": timestamp(grant.at)} for grant in grants])
+    elif grants:
+        output.table(
+            ["ID", "TOOL", "FOR", "BY", "SINCE"],
+            (
+                [
+                    g.id,
+                    f"{g.service}/{g.tool}",
+                    f"session {g.session}" if g.session else "always",
+                    g.by,
+                    output.local_time(g.at),
+                ]
+                for g in grants
+            ),
+        )
+    else:
+        output.say("No grants. `calltape approve ID --for session` makes one.")
+    return 0

@@ -1,0 +1,33 @@
+"""SESSION on the command line: an id, a unique prefix, a label, `last`, or an exported file."""
+
+from argparse import Namespace
+from collections.abc import Sequence
+from pathlib import Path
+
+from calltape.cli.settings import tape_location
+from calltape_proxy.errors import SetupError
+from calltape_proxy.tape import reader
+from calltape_proxy.tape.database import open_tape
+from calltape_proxy.tape.records import Recording
+
+SESSION_HELP = "an id, a unique prefix, a label, `last`, or an exported file"
+
+
+async def load_recordings(args: Namespace, references: Sequence[str]) -> list[Recording]:
+    return [await load_recording(args, reference) for reference in references]
+
+
+async def load_recording(args: Namespace, reference: str) -> Recording:
+    """A file with a suffix is read as an export. A bare word is first a name on the tape, such as a label."""
+    path = Path(reference)
+    is_file = len(reference) < 1000 and path.is_file()
+    if not (is_file and path.suffix):
+        try:
+            async with open_tape(tape_location(args)) as tape:
+                return await reader.load(tape, (await reader.find_session(tape, reference)).id)
+        except SetupError:
+            if not is_file:
+                raise
+    from calltape_proxy.tape.exports import read_export
+
+    return read_export(path)

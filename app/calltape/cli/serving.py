@@ -1,0 +1,104 @@
+"""What `proxy` and `playback` share: the listener's options, and a recorder that lives until a signal."""
+
+import asyncio
+import contextlib
+import os
+from argparse import ArgumentParser, Namespace
+from collections.abc import AsyncIterator, Callable
+from typing import TYPE_CHECKING
+
+from calltape.cli.settings import Settings
+from calltape_proxy import log, system
+from calltape_proxy.config import Config
+from calltape_proxy.errors import SetupError
+from calltape_proxy.pipeline.proxy import Proxy
+from calltape_proxy.tape.failures import TapeBusy, TapeUnavailable
+from calltape_proxy.tape.recorder import Recorder
+from calltape_proxy.tape.records import Origin
+
+if TYPE_CHECKING:
+    from calltape_proxy.transport.listener import Mount
+
+MIN_TOKEN = 16
+
+
+def add_listener(parser: ArgumentParser) -> None:
+    add = parser.add_argument_group("listener", "Beyond loopback it needs a token, from CALLTAPE_TOKEN.").add_argument
+    add("--listen", metavar="HOST:PORT", help="serve agents on HTTP here, and not on stdio")
+    add("--session", dest="label", metavar="LABEL", help="a name for the session")
+    add("--allow-host", action="append", default=[], metavar="NAME", help="accept this Host too")
+    add("--allow-origin", action="append", default=[], metavar="ORIGIN", help="accept this browser Origin too")
+    add("--tls-cert", metavar="FILE", help="serve HTTPS with this PEM certificate")
+    add("--tls-key", metavar="FILE", help="its key, unless that is in the same file")
+
+
+@contextlib.asynccontextmanager
+async def running(settings: Settings, config: Config, origin: Origin) -> AsyncIterator[tuple[Proxy, asyncio.Event]]:
+    """A proxy, and the event that tells it to stop. All that it recorded is on the tape afterwards."""
+    recorder, stop = Recorder(settings.location, settings.key()), asyncio.Event()
+    token = os.environ.get("CALLTAPE_TOKEN", "").strip()
+    proxy = Proxy(
+        config, recorder, origin=origin, config_path=settings.config_path, credentials=[token] if token else []
+    )
+    fatal: list[SetupError] = []
+
+    def give_up(error: SetupError) -> None:
+        fatal.append(error)
+        stop.set()
+
+    recorder.on_fatal = give_up
+    system.on_stop(stop.set)
+    asyncio.get_running_loop().set_exception_handler(_report)
+    try:
+        yield proxy, stop
+    finally:
+        await proxy.desk.close()
+        await recorder.close()
+    if fatal:
+        raise fatal[0]
+
+
+def announce(settings: Settings, doing: str) -> None:
+    in_force = f"Configuration: {settings.config_path}." if settings.config_path else "No configuration is in force."
+    log.say(f"{doing} {in_force} Tape: {settings.location}")
+
+
+async def listen(
+    args: Namespace, proxy: Proxy, stop: asyncio.Event, mounts: "dict[str, Mount]", ready: Callable[[str], None]
+) -> None:
+    """Serves until `stop`. `ready` gets the listener's origin."""
+    from calltape_proxy.transport import server
+    from calltape_proxy.transport.access import Access
+    from calltape_proxy.transport.addresses import is_loopback
+    from calltape_proxy.transport.listener import Listener
+
+    host, port = server.parse_listen(args.listen)
+    token = os.environ.get("CALLTAPE_TOKEN", "").strip() or None
+    if (token or not is_loopback(host)) and len(token or "") < MIN_TOKEN:
+        raise SetupError(f"A listener on {host} needs a token of {MIN_TOKEN} characters or more. Set CALLTAPE_TOKEN.")
+    if args.tls_key and not args.tls_cert:
+        raise SetupError("--tls-key needs --tls-cert.")
+    hosts, origins = (
+        frozenset(name.lower().rstrip("/") for name in given) for given in (args.allow_host, args.allow_origin)
+    )
+    listener = Listener(proxy, mounts, Access(token, hosts, origins))
+    with server.bind(host, port) as listening:
+        try:
+            await proxy.recorder.tape()
+        except (TapeBusy, TapeUnavailable):
+            if proxy.recorder.location.url:  # most likely a wrong address, which is better heard of now
+                raise
+        tls = (args.tls_cert, args.tls_key or args.tls_cert) if args.tls_cert else None
+        async with server.serving(listener, listening, tls) as origin:
+            ready(origin)
+            try:
+                await stop.wait()
+            finally:
+                await listener.close()
+
+
+def _report(_: asyncio.AbstractEventLoop, context: dict[str, object]) -> None:
+    """In place of asyncio's own report, whose traceback and values are not redacted."""
+    error = context.get("exception")
+    if error and not isinstance(error, OSError | SetupError):
+        log.say(f"A background task failed ({type(error).__name__}). Please report this.")

@@ -1,0 +1,1 @@
+"""Report files: JUnit for CI, and one-file HTML for people."""

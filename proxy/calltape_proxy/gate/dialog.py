@@ -1,0 +1,58 @@
+"""A hold put to the user in the client's own dialog, by elicitation."""
+
+import time
+from typing import Any
+
+from calltape_proxy.gate.question import Question
+from calltape_proxy.log import printable
+from calltape_proxy.tape.records import Approval
+from calltape_proxy.wire.jsontext import Json
+
+KEY = "calltape/approval"
+STATE_PREFIX = "calltape-hold:"
+# Some clients declare elicitation and then answer by themselves. No person reads a question this fast.
+HUMAN_SECONDS = 0.5
+
+
+def is_offered(capabilities: Json) -> bool:
+    modes = capabilities.get("elicitation") if isinstance(capabilities, dict) else None
+    return isinstance(modes, dict) and (not modes or "form" in modes)
+
+
+def params(question: Question) -> dict[str, Any]:
+    lines = [f"calltape holds a call of {question.tool} on {question.service}.", *question.lines(question.asked)]
+    return {
+        "message": printable("\n".join([*lines, f"You can also answer in a terminal: calltape approve {question.id}"])),
+        "requestedSchema": {
+            "type": "object",
+            "properties": {"approve": {"type": "boolean", "title": "Let this call run"}},
+            "required": ["approve"],
+        },
+    }
+
+
+def input_required(question: Question, token: str) -> dict[str, Any]:
+    """The stateless era's way to ask: a result that makes the client call again with the answer."""
+    return {
+        "resultType": "input_required",
+        "inputRequests": {KEY: {"method": "elicitation/create", "params": params(question)}},
+        "requestState": STATE_PREFIX + token,
+    }
+
+
+def approval(question: Question, response: Json, client: str | None) -> Approval | None:
+    """The user's answer, or None where the client gave none that a person could have made."""
+    now = time.time()
+    action = response.get("action") if isinstance(response, dict) else None
+    content = response.get("content") if action == "accept" else None
+    ticked = content.get("approve") if isinstance(content, dict) else None
+    refused = (action == "decline" or ticked is False) and now - question.asked >= HUMAN_SECONDS
+    if ticked is not True and not refused:
+        return None
+    return Approval(
+        answer="deny" if refused else "approve",
+        by=f"the user of {client or 'the client'}",
+        via="elicitation",
+        at=now,
+        binding=question.binding,
+    )

@@ -1,0 +1,29 @@
+"""When two writes count as the same one, and what the agent is told about the first."""
+
+from calltape_proxy import pointer
+from calltape_proxy.config import ToolConfig
+from calltape_proxy.errors import Refusal
+from calltape_proxy.gate.subject import Subject
+from calltape_proxy.key import Key
+from calltape_proxy.tape.entries import Earlier
+from calltape_proxy.wire import jsontext
+
+
+def fingerprint(key: Key, scope: str, subject: Subject, settings: ToolConfig) -> str:
+    """`scope` tells accounts apart. The session is left out on purpose: an agent that retries has often reconnected."""
+    arguments = subject.arguments
+    for place in settings.duplicate_ignore:
+        arguments = pointer.put(arguments, place, None)
+    return key.digest("write", jsontext.canonical([scope, subject.service, subject.name, arguments]))
+
+
+def refusal(name: str, earlier: Earlier, now: float, result: str | None) -> Refusal:
+    if earlier.outcome == "ok":
+        fate = "and succeeded. Do not repeat it."
+        fate += f" Its result was: {result}" if result else ""
+    elif not earlier.finished:
+        fate = "and has not answered yet, so its outcome is unknown. Wait, then check with a read tool."
+    else:
+        fate = "and its outcome is unknown: it may have taken effect. Check with a read tool, or tell the user."
+    ago = max(0.0, now - earlier.started)
+    return Refusal(f"This call was not sent. An identical {name} call went out {ago:.0f} s ago {fate}", "duplicate")

@@ -1,0 +1,64 @@
+"""What has succeeded in a session so far, which `after` and terms depend on."""
+
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+from calltape_proxy import pointer
+from calltape_proxy.config import Config, Term, ToolConfig
+from calltape_proxy.gate.subject import Subject
+from calltape_proxy.pointer import MISSING
+from calltape_proxy.wire import jsontext, rpc
+from calltape_proxy.wire.jsontext import Json
+
+_KEPT_RESULTS = 500
+_KEPT_TOOLS = 5000
+
+
+class History:
+    def __init__(self) -> None:
+        self._succeeded: dict[tuple[str, str | None], Subject] = {}
+        self._results: deque[tuple[Subject, Json]] = deque(maxlen=_KEPT_RESULTS)
+
+    def add(self, config: Config, subject: Subject, result: Json) -> None:
+        key = subject.name, subject.path
+        if key not in self._succeeded:
+            if len(self._succeeded) >= _KEPT_TOOLS:
+                del self._succeeded[next(iter(self._succeeded))]
+            self._succeeded[key] = replace(subject, arguments=None)
+        if config.tools and any(subject.named(t.source) for tool in config.tools.values() for t in tool.terms.values()):
+            self._results.append((subject, rpc.data(result)))
+
+    def succeeded(self, pattern: str) -> bool:
+        return any(subject.named(pattern) for subject in self._succeeded.values())
+
+    def terms(self, settings: ToolConfig, arguments: Json) -> dict[str, Any]:
+        """The terms that have a source."""
+        found = {name: self._term(term, arguments) for name, term in settings.terms.items()}
+        return {name: value for name, value in found.items() if value is not MISSING}
+
+    def _term(self, term: Term, arguments: Json) -> Json:
+        wanted = {place: pointer.get(arguments, source) for place, source in term.where.items()}
+        if any(value is MISSING or value is None for value in wanted.values()):
+            return MISSING
+        for subject, data in reversed(self._results):
+            if subject.named(term.source):
+                for places in _each_item(data, [term.value, *wanted]):
+                    value, *keys = (pointer.get(data, place) for place in places)
+                    if MISSING not in keys and jsontext.canonical(keys) == jsontext.canonical(list(wanted.values())):
+                        return value
+        return MISSING
+
+
+def _each_item(data: Json, pointers: list[str]) -> Iterator[list[str]]:
+    """The pointers once for each item of the array that a `*` in them stands in, as in `/rooms/*/price`."""
+    starred = next((place for place in pointers if "/*/" in place + "/"), None)
+    if starred is None:
+        yield pointers
+        return
+    array = (starred + "/").partition("/*/")[0]
+    items = pointer.get(data, array)
+    for index in range(len(items) if isinstance(items, list) else 0):
+        chosen = [f"{array}/{index}{p[len(array) + 2 :]}" if p.startswith(array + "/*") else p for p in pointers]
+        yield from _each_item(data, chosen)

@@ -1,0 +1,50 @@
+"""What an approver is asked, and the keyed hash that ties the answer to one exact call."""
+
+from typing import Any
+
+from msgspec import Struct
+
+from calltape_proxy.config import ToolClass
+from calltape_proxy.gate.subject import Subject
+from calltape_proxy.key import Key
+from calltape_proxy.tape.records import timestamp
+from calltape_proxy.wire import jsontext
+from calltape_proxy.wire.jsontext import Json
+
+
+class Question(Struct, kw_only=True):
+    id: str
+    service: str
+    tool: str
+    tool_class: ToolClass
+    arguments: Json  # as they will go out, with private values by name
+    terms: dict[str, Any]  # None where a term has no source
+    session: str
+    seq: int
+    asked: float
+    expires: float
+    binding: str
+    reason: str | None = None
+    repeats: dict[str, Any] | None = None  # {session, seq, started, outcome} of an identical write
+
+    def __repr__(self) -> str:
+        return f"Question({self.id})"
+
+    def as_json(self) -> dict[str, Any]:
+        plain = ("id", "service", "tool", "arguments", "terms", "session", "seq", "reason", "repeats")
+        times = {"asked": timestamp(self.asked), "expires": timestamp(self.expires)}
+        return {**{name: getattr(self, name) for name in plain}, "class": self.tool_class, **times}
+
+    def lines(self, now: float) -> list[str]:
+        """The question in words. Values are shown as JSON, so that none can pose as a line of its own."""
+        lines = [f"Arguments: {jsontext.dump_text(self.arguments)}"]
+        for name, value in self.terms.items():
+            unknown = "unknown: no earlier result in this session gives it"
+            lines.append(f"{name}: {unknown if value is None else jsontext.dump_text(value)}")
+        if self.repeats:
+            lines.append(f"Same as the call {now - self.repeats['started']:.0f} s ago ({self.repeats['outcome']}).")
+        return lines + ([self.reason] if self.reason else [])
+
+
+def bind(key: Key, subject: Subject) -> str:
+    return key.digest("approval", jsontext.canonical([subject.service, subject.name, subject.arguments, subject.terms]))

@@ -1,0 +1,146 @@
+"""The steps between a call's arrival and its dispatch. Each one returns, or raises a Refusal."""
+
+import time
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+from calltape_proxy.config import ToolConfig
+from calltape_proxy.errors import Refusal
+from calltape_proxy.gate import drift, duplicates, faults, rules
+from calltape_proxy.gate.question import bind
+from calltape_proxy.gate.subject import classify
+from calltape_proxy.pipeline.call import Call, arguments
+from calltape_proxy.pipeline.session import Session
+from calltape_proxy.tape.entries import Claim, Earlier
+from calltape_proxy.wire import jsontext, rpc
+from calltape_proxy.wire.message import Message
+
+if TYPE_CHECKING:
+    from calltape_proxy.pipeline.pipeline import Pipeline
+
+_UNCLASSIFIED = 100
+_QUOTED = 1000
+
+
+def needs_catalogue(session: Session, call: Call, settings: ToolConfig, *, mirrored: bool) -> bool:
+    """`mirrored` says that a call's headers must be made again, which takes its schema."""
+    if call.name in session.current or call.subject.path is not None:
+        return False
+    by_class = rules.needs_class(session.proxy.config) or settings.duplicates in ("block", "ask")
+    return mirrored or session.service in session.proxy.pins or (by_class and not settings.tool_class)
+
+
+def describe(session: Session, call: Call, settings: ToolConfig) -> None:
+    """Gives the call its class and its terms."""
+    subject, definition = call.subject, session.tools.get(call.name)
+    call.tool_class = subject.tool_class = classify(settings, subject, definition)
+    if definition is None and subject.path is None and len(session.unclassified) < _UNCLASSIFIED:
+        session.unclassified.append(call)
+    if settings.terms:
+        call.terms = subject.terms = session.history.terms(settings, subject.arguments)
+
+
+def decide(session: Session, call: Call) -> bool:
+    """Applies the rules, and says whether they ask for an approval."""
+    proxy = session.proxy
+    decision = rules.decide(proxy.config, call.subject, session.history, session.counts, proxy.rates, time.time())
+    call.decision, call.rule = decision, decision.rule
+    if decision.action == "allow" or _only_reported(session, call, decision.action):
+        return False
+    if decision.action == "hide":
+        raise Refusal(f"There is no tool named {call.name}. Use one from the list of tools.", mark="hidden")
+    if decision.action == "deny":
+        advice = decision.reason or "Do not retry it; tell the user."
+        raise Refusal(f"A rule does not allow this {call.name} call, and it was not run. {advice}")
+    return True
+
+
+def check_drift(session: Session, call: Call) -> str | None:
+    """Says why the call needs an approval, if its tool is not as it was pinned."""
+    pinned = session.proxy.pins.get(session.service)
+    if pinned is None or call.subject.path is not None:
+        return None
+    change = drift.change(pinned, call.name, session.tools[call.name] if call.name in session.current else None)
+    if change is None:
+        return None
+    call.mark("drift")
+    session.report_drift(call.name, change)
+    action = session.proxy.config.services[session.service].drift
+    if action == "report" or _only_reported(session, call, action):
+        return None
+    if action == "deny":
+        raise Refusal(f"The tool {call.name} {change}, so it was not run. Tell the user.")
+    return f"This tool {change}."
+
+
+def claim_for(pipeline: "Pipeline", call: Call, settings: ToolConfig) -> Claim:
+    proxy = pipeline.session.proxy
+    # A run repeats its writes on purpose each time that it is run.
+    scope = pipeline.account + ("" if proxy.origin == "live" else pipeline.session.id)
+    window = proxy.config.duplicate_window if settings.duplicate_window is None else settings.duplicate_window
+    exclusive = settings.duplicates in ("block", "ask") and not proxy.config.report_only
+    return Claim(duplicates.fingerprint(proxy.key, scope, call.subject, settings), time.time() - window, exclusive)
+
+
+async def look_back(session: Session, call: Call, claim: Claim) -> None:
+    """Finds an identical write before anyone is asked about this one. The commit checks again."""
+    from calltape_proxy.tape.writer import find_earlier
+
+    async with (await session.proxy.recorder.tape()).connect() as connection:
+        call.earlier = (await find_earlier(connection, [claim])).get(claim.fingerprint)
+    if call.earlier:
+        call.mark("repeat")
+
+
+async def refuse_repeat(session: Session, call: Call, earlier: Earlier) -> Refusal:
+    """The first result is quoted from the tape, and so holds nothing private."""
+    from calltape_proxy.tape import reader
+
+    recorder, quoted = session.proxy.recorder, None
+    if earlier.outcome == "ok" and (
+        first := await reader.find_call(await recorder.tape(), earlier.session, earlier.seq)
+    ):
+        text = " ".join(rpc.texts(first.result)) if first.data is None else jsontext.dump_text(first.data)
+        quoted = text if len(text) <= _QUOTED else None
+    call.rule = "duplicates"
+    return duplicates.refusal(call.name, earlier, time.time(), quoted)
+
+
+async def provoke(session: Session, call: Call) -> None:
+    """Applies the faults that act before the service does, and keeps the rest for the reply."""
+    call.faults = faults.due(session.proxy.config, call.subject, session.proxy.faults_seen)
+    for fault in call.faults:
+        for mark in faults.marks(fault):
+            call.mark(mark)
+        if fault.delay:
+            await call.wait(timeout=fault.delay)
+        if refusal := faults.refusal(fault):
+            raise refusal
+
+
+def check_binding(session: Session, call: Call, settings: ToolConfig, outgoing: Message) -> None:
+    """An approval covers what the approver saw. So this reads the call afresh, from what is about to go out."""
+    assert call.approval
+    sent = outgoing if call.subject.path is not None else Message.parse(outgoing.raw)
+    terms = session.history.terms(settings, arguments(sent))
+    subject = replace(call.subject, name=sent.params["name"], arguments=arguments(sent), terms=terms)
+    call.binding = bind(session.proxy.key, subject)
+    if call.binding != call.approval.binding:
+        raise Refusal(
+            f"This {call.name} call or its terms changed after the approval was asked for, so it was not run. "
+            "Call again to get a new approval."
+        )
+
+
+async def commit(pipeline: "Pipeline", call: Call, claim: Claim) -> bool:
+    """Puts a write on the tape before it goes out. False if an identical one has got there first."""
+    call.claim = claim
+    call.changed()
+    await pipeline.order.after(pipeline.session.proxy.recorder.commit())
+    return call.fingerprint is not None or call.tool_class == "read"
+
+
+def _only_reported(session: Session, call: Call, action: str) -> bool:
+    if reporting := session.proxy.config.report_only:
+        call.mark(f"would-{action}")
+    return reporting

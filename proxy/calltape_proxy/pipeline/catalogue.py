@@ -1,0 +1,59 @@
+"""The tool list: fetched when a guard needs it and the agent has not, and shaped for the agent's eyes."""
+
+import asyncio
+from typing import TYPE_CHECKING
+
+from calltape_proxy.errors import Refusal, ServiceError
+from calltape_proxy.gate import rules
+from calltape_proxy.gate.subject import Subject, classify, declared
+from calltape_proxy.pipeline.call import Call
+from calltape_proxy.pipeline.session import Session
+from calltape_proxy.wire import rpc
+from calltape_proxy.wire.jsontext import Json
+from calltape_proxy.wire.message import Message
+
+if TYPE_CHECKING:
+    from calltape_proxy.pipeline.pipeline import Pipeline
+
+TIMEOUT = 30.0
+MAX_PAGES = 1000
+
+
+async def fetch(pipeline: "Pipeline", call: Call, like: Message) -> None:
+    """Lists every page. A tool that is still unknown afterwards counts as a write."""
+    session = pipeline.session
+    async with session.listing:
+        if call.name in session.current:
+            return
+        params: dict[str, Json] = {}
+        try:
+            async with asyncio.timeout(TIMEOUT):
+                for _ in range(MAX_PAGES):
+                    cursor = (await pipeline.ask(like, "tools/list", params)).result.get("nextCursor")
+                    if cursor is None or cursor == params.get("cursor"):
+                        return
+                    params = {"cursor": cursor}
+        except TimeoutError:
+            raise Refusal("The service did not list its tools in time, so this call could not be judged.") from None
+        except ServiceError as error:
+            raise ServiceError(str(error), sent=False) from None
+
+
+def for_agent(session: Session, reply: Message) -> Message:
+    """Without hidden tools and filled fields."""
+    proxy, result = session.proxy, reply.result
+    listed = tools = rpc.tools(result)
+    if proxy.hides:
+        tools = [tool for tool in tools if not _is_hidden(session, tool)]
+    if proxy.boundary.active:
+        tools = proxy.boundary.tools(session.service, tools)
+    if tools == listed:
+        return reply
+    private = {"cacheScope": "private"} if "cacheScope" in result else {}
+    return rpc.with_result(reply, {**result, "tools": tools, **private})
+
+
+def _is_hidden(session: Session, tool: dict[str, Json]) -> bool:
+    config, subject = session.proxy.config, Subject(session.service, tool["name"])
+    subject.tool_class = classify(declared(config, subject), subject, tool)
+    return rules.is_hidden(config, subject)

@@ -1,0 +1,74 @@
+"""Applies the privacy boundary to whole messages, with their HTTP heads and event fields."""
+
+from calltape_proxy.privacy.boundary import Boundary
+from calltape_proxy.wire import api, jsontext, sse
+from calltape_proxy.wire.message import UNREADABLE, Head, Message
+
+_DESCRIBES_BODY = ("content-length", "content-md5", "content-digest", "repr-digest", "digest")
+
+
+def filled(boundary: Boundary, service: str, tool: str | None, message: Message) -> Message:
+    """The message as it may go to the service. Raises Refusal if it may not."""
+    if message.head:
+        # A stateless call's parameter headers repeat its arguments, and are made again from them.
+        headers = [value for name, value in message.head.headers if not (tool and name.startswith("mcp-param-"))]
+        boundary.outbound(service, None, headers)
+    if message.value is UNREADABLE:
+        return message
+    value = boundary.outbound(service, tool, message.value)
+    return message if value is message.value else message.edited(value)
+
+
+def masked_head(boundary: Boundary, service: str, head: Head) -> Head:
+    headers = [
+        (name, value if name == "content-length" else boundary.inbound_text(service, value))
+        for name, value in head.headers
+    ]
+    return head if headers == head.headers else Head(headers, status=head.status)
+
+
+def streamed_head(boundary: Boundary, service: str, head: Head) -> Head:
+    return masked_head(boundary, service, head).without(*_DESCRIBES_BODY)
+
+
+def masked(boundary: Boundary, service: str, message: Message) -> Message:
+    """The message as the agent may see it. Raises if it cannot be made safe."""
+    seen = _masked_body(boundary, service, message)
+    head, event = message.head, message.event
+    if head:
+        head = masked_head(boundary, service, head if seen is message else head.without(*_DESCRIBES_BODY))
+    if event and (fields := [_masked_bytes(boundary, service, line) for line in event.fields]) != event.fields:
+        event = sse.Event(sse.render(event.data, fields), event.data, fields)
+    return seen if head is message.head and event is message.event else seen.carried(head, event)
+
+
+def _masked_body(boundary: Boundary, service: str, message: Message) -> Message:
+    if message.packed and message.flaw and not message.raw:
+        raise ValueError("the body cannot be decoded")
+    is_api = isinstance(message, api.ApiReply)
+    form = message.result.get("format") if is_api else None
+    if message.value is UNREADABLE or form == "base64":
+        raw = _masked_bytes(boundary, service, message.raw)
+        if raw == message.raw:
+            return message
+        body = Message(raw, UNREADABLE, message.head, message.event)
+        return api.read_reply(body) if is_api else body
+    value = boundary.inbound(service, message.value)
+    if value is message.value and (form or not message.raw or _is_unambiguous(message.raw)):
+        return message
+    return message.edited(value)
+
+
+def _is_unambiguous(raw: bytes) -> bool:
+    """A repeated key's first value is in the bytes but not in the copy that was scanned."""
+    try:
+        jsontext.parse(raw, unique_keys=True)
+    except jsontext.RepeatedKey:
+        return False
+    except ValueError:
+        pass
+    return True
+
+
+def _masked_bytes(boundary: Boundary, service: str, data: bytes) -> bytes:
+    return boundary.inbound_text(service, data.decode("utf-8", "surrogateescape")).encode("utf-8", "surrogateescape")

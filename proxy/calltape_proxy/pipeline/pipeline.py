@@ -1,0 +1,261 @@
+"""One connection between an agent and a service, and the order of the steps that each message takes.
+
+    agent ─► vet ─► fill ─► record ─► decide ─► hold ─► fault ─► commit ─► service
+    agent ◄─ commit ◄─ record ◄─ mask ◄─ fault ◄─ pair with its request ◄─ service
+
+A call is filled before it is decided, so that the rules and the approver judge what would really go out.
+"""
+
+import asyncio
+import secrets
+from collections.abc import Callable
+from functools import partial
+
+from calltape_proxy.config import ToolConfig
+from calltape_proxy.errors import Refusal, ServiceError, SetupError
+from calltape_proxy.gate import dialog
+from calltape_proxy.gate.subject import declared
+from calltape_proxy.pipeline import admission, catalogue, holding, masking, vetting
+from calltape_proxy.pipeline.call import CALL_METHODS, Call, arguments, round_key
+from calltape_proxy.pipeline.exchange import Exchange, Pending
+from calltape_proxy.pipeline.order import Order
+from calltape_proxy.pipeline.replies import Replies, off_loop
+from calltape_proxy.pipeline.requests import Requests
+from calltape_proxy.pipeline.session import Session
+from calltape_proxy.service import Emit, Service, discard
+from calltape_proxy.tape.entries import MessageEntry
+from calltape_proxy.wire import api, mirror, rpc
+from calltape_proxy.wire.jsontext import Json
+from calltape_proxy.wire.message import Message
+
+_REPEATABLE = ("ping", "server/discover", "tools/list", "prompts/list", "resources/list", "resources/read")
+
+
+class Pipeline:
+    """`stray` takes what the service sends outside any exchange. `ordered` is for an agent on stdio."""
+
+    def __init__(self, session: Session, service: Service, stray: Emit, *, ordered: bool = False) -> None:
+        self.session = session
+        self.service = service
+        self.order = Order(enabled=ordered)
+        self.requests = Requests(session)
+        self.replies = Replies(session, self.requests, stray, Order(enabled=ordered))
+        self.account = ""  # two accounts' identical writes are not duplicates of each other
+        self.capabilities: Json = None  # the client's, from its handshake
+        self.dialogs: dict[str, Callable[[Message], None]] = {}
+        self.on_gone: Callable[[str, bool], object] = lambda reason, failed: None
+        self._proxy = session.proxy
+        self._undispatched: dict[Message, Call] = {}
+
+    async def open(self) -> None:
+        await self.service.open(self)
+
+    async def close(self) -> None:
+        await self.service.close()
+        self.requests.abandon_all()
+
+    async def exchange(self, message: Message, reply: Emit, via: Service | None = None) -> None:
+        """Takes one message from the agent to the service, and gives `reply` all that comes back for it."""
+        if self._proxy.recorder.crowded:
+            await self._proxy.recorder.room()
+        exchange = Exchange(message, reply)
+        try:
+            if message.method in CALL_METHODS:
+                outgoing = await self._admit(exchange)
+            else:
+                outgoing = await self._pass(exchange)
+            if outgoing is not None:
+                self.requests.dispatch(exchange)
+                await (via or self.service).exchange(outgoing, partial(self.replies.deliver, exchange))
+                await self.replies.finish(exchange)
+        except Refusal as refusal:
+            await self.replies.refuse(exchange, refusal)
+        except ServiceError as error:
+            await self.replies.fail(exchange, error)
+        except SetupError as error:
+            why = f"calltape could not record this call, so it was not sent. {error} Tell the user."
+            await self.replies.refuse(exchange, Refusal(why, mark="unrecorded"))
+        except holding.Parked:
+            self.requests.forget(exchange)
+        except asyncio.CancelledError:
+            self.requests.abandon(exchange, "cancelled")
+            raise
+        except Exception as error:  # fail closed, and without its text, which could quote traffic
+            name = type(error).__name__
+            self.session.note(f"A message could not be handled ({name}). Please report this.")
+            await self.replies.fail(exchange, ServiceError(f"calltape failed ({name}).", sent=exchange.dispatched))
+        finally:
+            self._undispatched.pop(message, None)
+
+    async def _admit(self, exchange: Exchange) -> Message | None:
+        """The way of a call. Gives the message to send."""
+        proxy, session, request = self._proxy, self.session, exchange.request
+        call, parked = self._call_for(exchange)
+        outgoing = parked or request  # our own question's answer and state go no further
+        if parked:
+            outgoing = rpc.with_id(parked, request.id).carried(request.head)
+        if proxy.guarded:
+            vetting.vet(request)
+        if str(request.params.get("requestState")).startswith(dialog.STATE_PREFIX) and not parked:
+            raise Refusal("This approval has expired, was used, or was for another call. Nothing was run.", "expired")
+        if proxy.boundary.active:
+            outgoing = await off_loop(request, masking.filled, proxy.boundary, session.service, call.name, outgoing)
+            call.subject.arguments = arguments(outgoing)
+        self.requests.record(exchange, outgoing)
+
+        settings = declared(proxy.config, call.subject)
+        mirrored = outgoing is not request and outgoing.head is not None and rpc.is_stateless(request)
+        if admission.needs_catalogue(session, call, settings, mirrored=mirrored):
+            await catalogue.fetch(self, call, request)
+        if mirrored and outgoing.head:
+            outgoing.head = mirror.remade(outgoing.head, outgoing, session.tools.get(call.name))
+        if parked:
+            await holding.resume(session, call, request)
+        elif not call.admitted:
+            admission.describe(session, call, settings)
+            await self._decide(exchange, call, settings)
+        if not call.admitted and proxy.config.faults:
+            await admission.provoke(session, call)
+        await self._commit(exchange, call, settings, outgoing)
+        call.check_wanted()
+        call.admitted = True
+        outgoing.repeatable = call.tool_class == "read"
+        del self._undispatched[request]
+        return outgoing
+
+    def _call_for(self, exchange: Exchange) -> tuple[Call, Message | None]:
+        """A retry with state that the proxy saw issued continues its call, once. Anything else is a new call."""
+        request, call, parked = exchange.request, None, None
+        params = request.params
+        if self.session.rounds and ("requestState" in params or "inputResponses" in params):
+            call = self.session.rounds.pop(round_key(request, params.get("requestState")), None)
+        if call:
+            parked, call.parked, call.dispatched, call.duration_ms = call.parked, None, False, None
+            call.outcome = "held" if parked else "uncertain"
+        else:
+            call = self.session.start_call(request)
+        exchange.call = self._undispatched[request] = call
+        self.requests.expect(exchange, Pending(request, call=call))
+        return call, parked
+
+    async def _decide(self, exchange: Exchange, call: Call, settings: ToolConfig) -> None:
+        session = self.session
+        asked = admission.decide(session, call)
+        drifted = admission.check_drift(session, call)
+        if not (asked or drifted):
+            return
+        repeat = False
+        if call.tool_class != "read":
+            await admission.look_back(session, call, claim := admission.claim_for(self, call, settings))
+            repeat = claim.exclusive and call.earlier is not None
+            if repeat and call.earlier and settings.duplicates == "block":
+                raise await admission.refuse_repeat(session, call, call.earlier)
+        await holding.hold(self, exchange, call, drifted or call.decision.reason, grantable=not (drifted or repeat))
+
+    async def _commit(self, exchange: Exchange, call: Call, settings: ToolConfig, outgoing: Message) -> None:
+        session = self.session
+        while True:
+            if call.approval:
+                admission.check_binding(session, call, settings, outgoing)
+            if call.tool_class == "read":
+                return await self.order.after() if self.order.last else None
+            claim = admission.claim_for(self, call, settings)
+            if settings.duplicates == "ask" and call.approval and call.approval.via != "grant":
+                claim.accepted = call.earlier
+            if await admission.commit(self, call, claim):
+                if call.earlier and self._proxy.config.report_only and settings.duplicates in ("block", "ask"):
+                    call.mark(f"would-{settings.duplicates}")
+                return None
+            assert call.earlier
+            if settings.duplicates == "block":
+                raise await admission.refuse_repeat(session, call, call.earlier)
+            call.rule, call.approval = "duplicates", None
+            await holding.hold(self, exchange, call, None, grantable=False)
+
+    async def _pass(self, exchange: Exchange) -> Message | None:
+        """The way of every other message. Gives the message to send, or None if it ends here."""
+        proxy, message = self._proxy, exchange.request
+        outgoing = message
+        for part in message.parts or [message]:
+            if part.method == "tools/call":
+                self.requests.expect(exchange, Pending(part, call=self.session.start_call(part)))
+            elif part.is_request:
+                self.requests.expect(exchange, Pending(part))
+        if message.is_reply and str(message.id).startswith(dialog.STATE_PREFIX):
+            self.requests.record(exchange, None, kind="answer")
+            if answered := self.dialogs.pop(str(message.id), None):
+                answered(message)
+            return None
+        if message.method == "initialize":
+            self.capabilities = message.params.get("capabilities")
+        if proxy.guarded:
+            vetting.vet(message)
+        if proxy.boundary.active:
+            outgoing = await off_loop(message, masking.filled, proxy.boundary, self.session.service, None, message)
+        if message.method == "notifications/cancelled" and await self._cancel(message):
+            self.requests.record(exchange, None)
+            return None
+        self.requests.record(exchange, outgoing)
+        # Only where nothing is enforced does a batch get this far with calls in it.
+        for call in (pending.call for pending in exchange.pending if pending.call):
+            admission.describe(self.session, call, settings := declared(proxy.config, call.subject))
+            if call.tool_class != "read":
+                await admission.commit(self, call, admission.claim_for(self, call, settings))
+        if self.order.last and message.method != "ping":
+            await self.order.after()
+        is_read = message.head is not None and message.head.method in api.READ_METHODS
+        outgoing.repeatable = is_read or message.method in _REPEATABLE
+        return outgoing
+
+    async def _cancel(self, message: Message) -> bool:
+        """Ends the call that a cancellation names. True if the service never saw that call."""
+        pending = self.requests.find(message.params.get("requestId"))
+        call = pending and pending.call
+        if not call:
+            return False
+        if not call.dispatched and not self._proxy.guarded:
+            await self.order.after()
+        if not call.dispatched:
+            call.cancel()
+        elif call.duration_ms is None:
+            call.end_unknown("cancelled")
+        return not call.dispatched
+
+    def withdraw(self, message: Message) -> None:
+        """Cancels the call that a message made, if it has not gone out."""
+        if call := self._undispatched.get(message):
+            call.cancel()
+
+    async def ask(self, like: Message, method: str, params: dict[str, Json]) -> Message:
+        """A request of the proxy's own, sent as the agent sent `like`. The agent sees nothing of it."""
+        if rpc.is_stateless(like):
+            kept = (rpc.VERSION, rpc.CLIENT_INFO, rpc.CLIENT_CAPABILITIES)
+            params = {**params, "_meta": {key: value for key, value in rpc.meta(like).items() if key in kept}}
+        request = rpc.request(f"calltape-{secrets.token_hex(8)}", method, params)
+        request.head = like.head and (mirror.remade(like.head, request) if rpc.is_stateless(like) else like.head)
+        request.repeatable = True
+        exchange, answer = Exchange(request, discard), asyncio.get_running_loop().create_future()
+        self.requests.expect(exchange, Pending(request, own=answer))
+        self.requests.record(exchange, request, delivery="made")
+        try:
+            await self.service.exchange(request, partial(self.replies.deliver, exchange))
+            if not (answer.done() or exchange.later):
+                raise ServiceError(f"The service did not answer {method}.")
+            reply: Message = await answer
+            return reply
+        finally:
+            self.requests.forget(exchange)
+
+    @property
+    def rewrites(self) -> bool:
+        return self._proxy.boundary.active or bool(self._proxy.config.faults)
+
+    async def stray(self, message: Message) -> None:
+        await self.replies.deliver(None, message)
+
+    async def stderr(self, lines: list[str]) -> None:
+        await self._proxy.recorder.room()
+        self._proxy.recorder.message(MessageEntry(self.session.entry, "none", "stderr", "\n".join(lines)))
+
+    def gone(self, reason: str, *, failed: bool) -> None:
+        self.on_gone(reason, failed)

@@ -1,0 +1,107 @@
+"""What all the sessions under one configuration share."""
+
+from collections import Counter
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from msgspec.structs import replace
+
+from calltape_proxy import log
+from calltape_proxy.config import Config, Redact
+from calltape_proxy.errors import SetupError
+from calltape_proxy.gate import drift
+from calltape_proxy.gate.desk import Desk
+from calltape_proxy.gate.question import Question
+from calltape_proxy.gate.rules import Counts
+from calltape_proxy.privacy.boundary import Boundary
+from calltape_proxy.privacy.redactor import Redactor
+from calltape_proxy.tape.recorder import Recorder
+from calltape_proxy.tape.records import Approval, Origin
+from calltape_proxy.wire.message import Head, Message
+
+Approver = Callable[[Question], Approval]
+_RELOADED = ("rules", "default", "tools", "report_only", "duplicate_window", "approvals", "faults")
+
+
+class Proxy:
+    """Cheap to make: a run makes one for each scenario, over one recorder.
+
+    With an `approver`, holds are answered by it at once. In playback only redaction and faults apply.
+    """
+
+    def __init__(
+        self,
+        config: Config,
+        recorder: Recorder,
+        *,
+        origin: Origin = "live",
+        config_path: Path | None = None,
+        approver: Approver | None = None,
+        redactor: Redactor | None = None,
+        credentials: Iterable[str] = (),
+    ) -> None:
+        self.recorder = recorder
+        self.key = recorder.key
+        self.origin = origin
+        self.config_path = config_path
+        self.approver = approver
+        self.redactor = redactor or Redactor(self.key, config, credentials)
+        self.desk = Desk(recorder)
+        self.always_report_only = False  # from the command line, which a reloaded file does not override
+        self.rates: Counts = {}
+        self.faults_seen: Counter[str] = Counter()
+        self._loaded = config
+        self._stamp = self._file_stamp()
+        if origin == "playback":
+            config = replace(config, private={}, redact=Redact(), services={})
+        self.boundary = Boundary(self.redactor, config)
+        # An approver sees what the agent may not, apart from declared values.
+        self.by_name = Boundary(self.redactor, replace(config, redact=replace(config.redact, hide_from_agent={})))
+        self.pins = {name: drift.load_pin(Path(entry.pin)) for name, entry in config.services.items() if entry.pin}
+        self.message_limit = config.limits.message_mb << 20
+        self._adopt(config)
+
+    def read(self, raw: bytes, head: Head | None = None) -> Message:
+        """A message from an agent, parsed as strictly as the rules now in force need."""
+        self._reload()
+        return Message.parse(raw, head, strict=self.guarded)
+
+    def _reload(self) -> None:
+        """Takes up the rules of a file that has changed. A broken edit keeps the old ones."""
+        if self.config_path is None or (stamp := self._file_stamp()) == self._stamp:
+            return
+        from calltape_proxy.files.config import load_config
+
+        self._stamp = stamp
+        try:
+            # An editor that saves in place leaves the file empty for a moment, which must not read as "allow all".
+            if stamp and not stamp[0]:
+                raise SetupError(f"{self.config_path} is empty.")
+            edited = load_config(self.config_path)
+        except SetupError as error:
+            log.say(f"{error} The old rules stay in force.")
+            return
+        edited = replace(edited, report_only=edited.report_only or self.always_report_only)
+        self._adopt(replace(self.config, **{name: getattr(edited, name) for name in _RELOADED}))
+        later = [name for name in ("private", "redact") if getattr(edited, name) != getattr(self._loaded, name)]
+        restart = f" The changes under {' and '.join(later)} need a restart." if later else ""
+        log.say(f"Reloaded the rules from {self.config_path}.{restart}")
+
+    def _adopt(self, config: Config) -> None:
+        if self.origin == "playback":
+            tools = {name: replace(tool, duplicates=None) for name, tool in config.tools.items()}
+            config = replace(config, rules=[], default="allow", tools=tools)
+        self.config = config
+        stops_repeats = any(tool.duplicates in ("block", "ask") for tool in config.tools.values())
+        stops_drift = any(entry.pin and entry.drift != "report" for entry in config.services.values())
+        enforces = bool(config.rules) or config.default != "allow" or stops_repeats or stops_drift
+        # Where anything is enforced, a message that cannot be read is not forwarded.
+        self.guarded = self.boundary.active or (enforces and not config.report_only)
+        self.hides = not config.report_only and any(rule.action == "hide" for rule in config.rules)
+
+    def _file_stamp(self) -> tuple[int, int, int] | None:
+        try:
+            status = self.config_path.stat() if self.config_path else None
+        except OSError:
+            return None
+        return (status.st_size, status.st_mtime_ns, status.st_ino) if status else None

@@ -1,0 +1,53 @@
+"""Refuses a message that a guard and a service might read differently."""
+
+from calltape_proxy.errors import Refusal
+from calltape_proxy.pipeline.call import CALL_METHODS
+from calltape_proxy.wire import api, jsontext, mirror, rpc
+from calltape_proxy.wire.message import Message
+
+# Some JSON readers, such as Go's, match keys in any letter case.
+_ENVELOPE = {key.casefold(): key for key in ("jsonrpc", "id", "method", "params", "result", "error")}
+_PARAMS = {key.casefold(): key for key in ("name", "arguments", "_meta", "requestState", "inputResponses")}
+
+
+def vet(message: Message) -> None:
+    if flaw := _flaw(message):
+        raise Refusal(f"calltape did not forward this message, because it {flaw}. Send it again in a plain form.")
+
+
+def _flaw(message: Message) -> str | None:
+    value = message.value
+    if message.flaw or not message.raw:
+        return message.flaw if message.raw or message.packed or message.method == api.METHOD else None
+    if jsontext.too_deep(value):
+        return f"is nested more than {jsontext.MAX_DEPTH} levels deep"
+    if message.method == api.METHOD:
+        return None
+    if message.head is None and b"\r" in message.raw.strip():
+        return "holds a carriage return, which some services read as the end of a message"
+    if isinstance(value, list):
+        parts = [Message.of(item) for item in value]
+        if any(part.method in CALL_METHODS or isinstance(part.value, list) for part in parts):
+            return "is a batch that holds a call, and each call must be judged by itself"
+        return next(filter(None, map(_flaw, parts)), None)
+    if not isinstance(value, dict):
+        return "is not a JSON-RPC message"
+    method = message.method or ""
+    if _miscased(value, _ENVELOPE) or ("method" in value and not method):
+        return "does not spell its JSON-RPC keys in the standard way"
+    if method != "tools/call":
+        return "misspells tools/call" if method.strip().strip("\0").casefold() == "tools/call" else None
+    if message.id is None:
+        return "is a call with no id, so its outcome could not be known"
+    params = message.params
+    if _miscased(params, _PARAMS) or not isinstance(params.get("name"), str):
+        return "does not name its tool in the standard way"
+    if not isinstance(params.get("arguments"), dict | None):
+        return "has arguments that are not an object"
+    if message.head and rpc.is_stateless(message) and (header := mirror.disagrees(message.head, message)):
+        return f"has the header {header}, which disagrees with its body"
+    return None
+
+
+def _miscased(fields: dict[str, object], known: dict[str, str]) -> bool:
+    return any(known.get(key.casefold(), key) != key for key in fields)

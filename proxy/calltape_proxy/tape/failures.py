@@ -1,0 +1,11 @@
+"""The ways in which a tape can fail. They are apart from the database so that naming them imports nothing."""
+
+from calltape_proxy.errors import SetupError
+
+
+class TapeBusy(SetupError):
+    """Another process holds the write lock. Trying again will do."""
+
+
+class TapeUnavailable(SetupError):
+    """The tape is full, read-only or out of reach, for now."""

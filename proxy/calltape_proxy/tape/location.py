@@ -1,0 +1,35 @@
+"""Where a tape is: a SQLite file or a PostgreSQL database."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+from urllib.parse import urlsplit
+
+from calltape_proxy.errors import SetupError
+
+
+@dataclass(frozen=True, repr=False)
+class Location:
+    path: Path | None = None
+    url: str | None = None
+
+    @classmethod
+    def of(cls, text: str | Path) -> Self:
+        text = str(text)
+        scheme, found, rest = text.partition("://")
+        scheme = scheme.lower().partition("+")[0]
+        if found and scheme in ("postgresql", "postgres"):
+            return cls(url="postgresql://" + rest)
+        if found and scheme != "sqlite":
+            raise SetupError("A tape is a file's path or a postgresql:// address. Check --tape and CALLTAPE_TAPE.")
+        path = Path(rest.removeprefix("/") if found else text).expanduser().absolute()
+        if path.is_dir():
+            raise SetupError(f"The tape {path} is a folder. Name a file, such as {path / 'tape.db'}.")
+        return cls(path=path)
+
+    def __repr__(self) -> str:
+        """Without the user part and the query, where a password may be."""
+        if self.url is None:
+            return str(self.path)
+        parts = urlsplit("//" + self.url.removeprefix("postgresql://").rpartition("@")[2])
+        return f"postgresql://{parts.netloc}{parts.path}"

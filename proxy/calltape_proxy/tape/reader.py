@@ -1,0 +1,251 @@
+"""Reads sessions, calls and messages back from a tape."""
+
+import time
+from collections.abc import AsyncIterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import msgspec
+from sqlalchemy import ColumnElement, FromClause, Select, exists, func, or_, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from calltape_proxy.errors import SetupError
+from calltape_proxy.tape.database import Tape
+from calltape_proxy.tape.holds import is_pending
+from calltape_proxy.tape.records import Approval, CallRecord, MessageRecord, Recording, SessionRecord
+from calltape_proxy.tape.schema import bodies, call_records, holds, messages, sessions
+from calltape_proxy.tape.seals import Row
+from calltape_proxy.wire import jsontext
+from calltape_proxy.wire.jsontext import Json
+
+PAGE = 2000
+_request, _reply = messages.alias("request"), messages.alias("reply")
+
+
+@dataclass(frozen=True)
+class Filter:
+    """Which calls to read. A session passes if it has such a call."""
+
+    session: str | None = None
+    service: str | None = None
+    label: str | None = None
+    origin: str | None = None
+    tool: str | None = None  # with * as a wildcard
+    outcome: str | None = None
+    text: str | None = None
+    since: float | None = None
+    until: float | None = None
+
+
+EVERYTHING = Filter()
+
+
+def _whole(table: FromClause) -> ColumnElement[str]:
+    rest = select(bodies.c.text).where(bodies.c.digest == table.c.shared).scalar_subquery()
+    return table.c.body.concat(func.coalesce(rest, ""))
+
+
+def _with_messages(calls: FromClause) -> FromClause:
+    for table, number in ((_request, call_records.c.request), (_reply, call_records.c.reply)):
+        calls = calls.outerjoin(table, (table.c.session == call_records.c.session) & (table.c.n == number))
+    return calls
+
+
+def _of_session(where: Filter) -> list[ColumnElement[bool]]:
+    wanted = {"id": where.session, "service": where.service, "label": where.label, "origin": where.origin}
+    return [sessions.c[name] == value for name, value in wanted.items() if value is not None]
+
+
+def _of_call(where: Filter) -> list[ColumnElement[bool]]:
+    calls = call_records.c
+    tests: list[ColumnElement[bool]] = []
+    if where.tool:
+        escaped = where.tool.replace("!", "!!").replace("%", "!%").replace("_", "!_")
+        tests.append(calls.name.like(escaped.replace("*", "%").replace("?", "_"), escape="!"))
+    if where.outcome in ("held", "expired"):
+        tests.append(
+            _is_waiting() if where.outcome == "held" else calls.outcome.in_(["held", "expired"]) & ~_is_waiting()
+        )
+    elif where.outcome:
+        tests.append(calls.outcome == where.outcome)
+    if where.text:
+        spellings = {where.text, jsontext.dump_text(where.text)[1:-1]}
+        places = (calls.name, _whole(_request), _whole(_reply))
+        tests.append(or_(*(place.icontains(text, autoescape=True) for place in places for text in spellings)))
+    return tests
+
+
+def _is_waiting() -> ColumnElement[bool]:
+    calls = call_records.c
+    pending = exists().where(holds.c.session == calls.session, holds.c.seq == calls.seq, is_pending(time.time()))
+    return (calls.outcome == "held") & pending.correlate(call_records)
+
+
+async def list_sessions(tape: Tape, where: Filter = EVERYTHING, limit: int | None = None) -> list[SessionRecord]:
+    """Newest first. To page, pass the last one's `started` as `until`."""
+    query = select(sessions).where(*_of_session(where)).order_by(sessions.c.started.desc()).limit(limit)
+    if where.since is not None:
+        query = query.where(sessions.c.active >= where.since)
+    if where.until is not None:
+        query = query.where(sessions.c.started < where.until)
+    if tests := _of_call(where):
+        having = select(call_records.c.id).select_from(_with_messages(call_records) if where.text else call_records)
+        query = query.where(having.where(call_records.c.session == sessions.c.id, *tests).correlate(sessions).exists())
+    async with tape.connect() as connection:
+        return [_session(row) for row in (await connection.execute(query)).mappings()]
+
+
+async def find_session(tape: Tape, reference: str) -> SessionRecord:
+    """By id, `last`, label (the newest with it) or unique prefix, in that order."""
+    newest = select(sessions).order_by(sessions.c.started.desc())
+    # A client's probe or reconnection leaves a session with no calls, which is never the one that a person means.
+    fullest = select(sessions).order_by((sessions.c.calls > 0).desc(), sessions.c.started.desc())
+    if reference == "last":
+        queries = [newest.where(sessions.c.origin == "live").limit(1)]
+    else:
+        labelled = fullest.where(sessions.c.label == reference).limit(1)
+        queries = [
+            newest.where(sessions.c.id == reference),
+            labelled.where(sessions.c.origin.in_(["live", "import"])),
+            labelled,
+            newest.where(sessions.c.id.startswith(reference.lower() or " ", autoescape=True)).limit(2),
+        ]
+    async with tape.connect() as connection:
+        for query in queries:
+            found = (await connection.execute(query)).mappings().all()
+            if len(found) > 1:
+                raise SetupError(f"More than one session's id starts with '{reference}'. Give more of it.")
+            if found:
+                return _session(found[0])
+    if reference == "last":
+        raise SetupError(f"The tape {tape.location} holds no live session. Record one with `calltape proxy`.")
+    raise SetupError(f"No session or file is named '{reference}' (tape {tape.location}). See `calltape sessions`.")
+
+
+async def list_calls(
+    tape: Tape,
+    where: Filter = EVERYTHING,
+    *,
+    after: int | None = None,
+    before: int | None = None,
+    positions: Sequence[int] | None = None,
+    limit: int | None = None,
+    content: bool = True,
+) -> list[CallRecord]:
+    """Oldest first. `after`, `before` and `positions` are of `CallRecord.position`.
+
+    With a limit, these are the first calls after `after` if that is given, and else the latest.
+    Without `content`, arguments and results are not read.
+    """
+    calls = call_records.c
+    source: FromClause = call_records.join(sessions, sessions.c.id == calls.session)
+    query = _calls().select_from(_with_messages(source) if content or where.text else source)
+    if content:
+        query = query.add_columns(_whole(_request).label("asked"), _request.c.service_body.label("service_asked"))
+        query = query.add_columns(_whole(_reply).label("told"), _reply.c.service_body.label("service_told"))
+    bounds = [
+        None if after is None else calls.id > after,
+        None if before is None else calls.id < before,
+        None if positions is None else calls.id.in_(positions),
+        None if where.since is None else calls.started >= where.since,
+        None if where.until is None else calls.started < where.until,
+    ]
+    query = query.where(*_of_session(where), *_of_call(where), *(test for test in bounds if test is not None))
+    order = calls.seq if where.session and after is None and before is None else calls.id
+    query = query.order_by(order.desc() if after is None else order).limit(limit)
+    async with tape.connect() as connection:
+        rows = (await connection.execute(query)).mappings().all()
+    views = ("asked", "service_asked", "told", "service_told")
+    found = [_call(row, *(_parse(row.get(name)) for name in views)) for row in rows]
+    return found[::-1] if after is None else found
+
+
+async def find_call(tape: Tape, session: str, seq: int) -> CallRecord | None:
+    query = select(call_records.c.id).where(call_records.c.session == session, call_records.c.seq == seq)
+    async with tape.connect() as connection:
+        positions = (await connection.scalars(query)).all()
+    return next(iter(await list_calls(tape, positions=positions)), None)
+
+
+async def iter_messages(tape: Tape, session: str, *, call: int | None = None) -> AsyncIterator[MessageRecord]:
+    """A session's messages in order, a page in memory at a time."""
+    async with tape.read() as connection:
+        async for message in _messages(connection, session, call):
+            yield message
+
+
+async def load(tape: Tape, session_id: str) -> Recording:
+    """A whole session, as it stood at one moment."""
+    async with tape.read() as connection:
+        session = (await connection.execute(select(sessions).where(sessions.c.id == session_id))).mappings().first()
+        if session is None:
+            raise SetupError(f"The session {session_id} is not on the tape {tape.location}.")
+        by_number = {message.n: message async for message in _messages(connection, session_id, None)}
+        query = _calls().where(call_records.c.session == session_id).order_by(call_records.c.seq)
+        rows = (await connection.execute(query)).mappings().all()
+    calls = []
+    for row in rows:
+        pair = [by_number.get(row[name]) for name in ("request", "reply")]
+        if pair[0] and not row["sent"]:  # a request is stored before the gate has decided on it
+            pair[0].delivery = "stopped"
+        calls.append(_call(row, *(view for m in pair for view in ((m.body, m.service_body) if m else (None, None)))))
+    return Recording(session=_session(session), calls=calls, messages=list(by_number.values()))
+
+
+def _calls() -> Select[Any]:
+    return select(call_records, _is_waiting().label("waiting"))
+
+
+async def _messages(connection: AsyncConnection, session: str, call: int | None) -> AsyncIterator[MessageRecord]:
+    query = select(messages, _whole(messages).label("whole")).where(messages.c.session == session)
+    query = query if call is None else query.where(messages.c.call == call)
+    last = 0
+    while (
+        rows := (await connection.execute(query.where(messages.c.n > last).order_by("n").limit(PAGE))).mappings().all()
+    ):
+        last = rows[-1]["n"]
+        for row in rows:
+            plain = {
+                name: row[name] for name in ("n", "at", "direction", "kind", "method", "call", "answers", "delivery")
+            }
+            views = {"body": _parse(row["whole"]), "service_body": _parse(row["service_body"])}
+            yield MessageRecord(**plain, **views, head=_parse(row["head"]), **(_parse(row["notes"]) or {}))
+
+
+def _parse(text: str | None) -> Json:
+    try:
+        return None if text is None else jsontext.parse(text)
+    except ValueError:  # edited by hand, which `verify` reports
+        return text
+
+
+def _session(row: Row) -> SessionRecord:
+    return SessionRecord(**{name: row[name] for name in SessionRecord.__struct_fields__})
+
+
+def _at(value: Json, *keys: str) -> Json:
+    for key in keys:
+        value = value.get(key) if isinstance(value, dict) else None
+    return value
+
+
+def _call(row: Row, asked: Json, service_asked: Json, told: Json, service_told: Json) -> CallRecord:
+    details = _parse(row["details"]) or {}
+    if approval := details.get("approval"):
+        details["approval"] = msgspec.convert(approval, Approval)
+    arguments = _at(asked, "params", "arguments")
+    return CallRecord(
+        **{
+            name: row[name] for name in ("session", "seq", "name", "started", "duration_ms", "sent", "request", "reply")
+        },
+        **details,
+        position=row["id"],
+        tool_class=row["class"],
+        # A hold whose proxy died has ended, though nobody was left to say so.
+        outcome="expired" if row["outcome"] == "held" and not row["waiting"] else row["outcome"],
+        arguments={} if arguments is None and asked is not None else arguments,
+        result=_at(told, "result"),
+        error=_at(told, "error"),
+        service_arguments=_at(service_asked, "params", "arguments"),
+        service_result=_at(service_told, "result"),
+    )

@@ -1,0 +1,236 @@
+"""The queue between the pipeline and the tape.
+
+Entries are redacted and written in the order they came, in batches, after the message itself has gone on its way.
+A write waits for `commit`. The database is imported and opened only once there is traffic, off the event loop.
+"""
+
+import asyncio
+import contextlib
+import importlib
+import time
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+from calltape_proxy import log
+from calltape_proxy.errors import SetupError
+from calltape_proxy.key import Key
+from calltape_proxy.tape import rows
+from calltape_proxy.tape.entries import CallEntry, MessageEntry, SessionEntry
+from calltape_proxy.tape.failures import TapeBusy, TapeUnavailable
+from calltape_proxy.tape.location import Location
+from calltape_proxy.wire.message import Message
+
+if TYPE_CHECKING:
+    from calltape_proxy.tape.database import Tape
+    from calltape_proxy.tape.writer import Batch, Writer
+
+INTERVAL = 0.05
+OFF_LOOP_FROM = 64 << 10  # bytes; work on a larger message goes to a thread
+BACKLOG = 24 << 20
+LOCK_PATIENCE = 30.0
+_ENTRY_COST = 2048  # the memory that an entry takes besides its bytes, roughly
+_SLICE = 0.001
+
+
+class Recorder:
+    def __init__(self, location: Location, key: Key) -> None:
+        self.location = location
+        self.key = key
+        self.crowded = False
+        self.trouble: str | None = None  # why the last batch was not written
+        self.on_fatal: Callable[[SetupError], None] = lambda error: None
+        self._messages: list[MessageEntry] = []
+        self._calls: dict[CallEntry, None] = {}
+        self._sessions: dict[SessionEntry, None] = {}
+        self._waiters: list[asyncio.Future[None]] = []
+        self._backlog = 0
+        self._room = asyncio.Event()
+        self._due = asyncio.Event()
+        self._timer: asyncio.TimerHandle | None = None
+        self._task: asyncio.Task[None] | None = None
+        self._opening = asyncio.Lock()
+        self._tape: Tape | None = None
+        self._writer: Writer | None = None
+        self._closing = False
+
+    def message(self, entry: MessageEntry) -> int:
+        """Queues a message, and gives its number in the session."""
+        session, content = entry.session, entry.content
+        entry.n = session.numbered = session.numbered + 1
+        entry.at = time.time()
+        size = len(content.raw) if isinstance(content, Message) else len(content) if type(content) is str else 0
+        entry.cost = size + _ENTRY_COST
+        self._messages.append(entry)
+        self._backlog += entry.cost
+        if self._backlog > BACKLOG and not self.crowded:
+            self.crowded = True
+            self._room.clear()
+            self._due.set()
+        if self._timer is None:
+            self._schedule()
+        return entry.n
+
+    def call(self, call: CallEntry) -> None:
+        """Notes that a call is new or has changed."""
+        self._calls[call] = None
+        if self._timer is None:
+            self._schedule()
+
+    def session(self, session: SessionEntry) -> None:
+        self._sessions[session] = None
+        if self._timer is None:
+            self._schedule()
+
+    async def room(self) -> None:
+        """Await this while `crowded`: it slows traffic to what the tape can take."""
+        while self.crowded:
+            await self._room.wait()
+
+    def flush(self) -> None:
+        """Starts on what is queued now, without waiting for it."""
+        if self._task:
+            self._due.set()
+
+    def commit(self) -> asyncio.Future[None]:
+        """Done when all that is queued is on the tape. Fails with SetupError if it cannot be."""
+        waiter = asyncio.get_running_loop().create_future()
+        self._waiters.append(waiter)
+        self._schedule()
+        self._due.set()
+        return waiter
+
+    async def tape(self) -> "Tape":
+        async with self._opening:
+            if self._tape is None:
+                await asyncio.to_thread(importlib.import_module, "calltape_proxy.tape.writer")
+                from calltape_proxy.tape import database, writer
+
+                self._tape = await database.connect(self.location, self.key, create=True)
+                self._writer = writer.Writer(self._tape)
+            return self._tape
+
+    async def close(self) -> None:
+        if self._task:
+            self._closing = True
+            self._due.set()
+            await self._task
+        if self._tape:
+            await self._tape.close()
+
+    def _schedule(self) -> None:
+        loop = asyncio.get_running_loop()
+        self._timer = self._timer or loop.call_later(INTERVAL, self._due.set)
+        self._task = self._task or loop.create_task(self._run())
+
+    async def _run(self) -> None:
+        while True:
+            await self._due.wait()
+            last = self._closing
+            await self._flush()
+            if last:
+                return
+
+    async def _flush(self) -> None:
+        failure: SetupError | None = None
+        try:
+            await self.tape()
+        except SetupError as error:
+            failure = error
+        self._due.clear()
+        if self._timer:
+            self._timer.cancel()
+        entries, calls, sessions, waiters = self._messages, self._calls, self._sessions, self._waiters
+        self._messages, self._calls, self._sessions, self._waiters, self._timer = [], {}, {}, [], None
+        taken = sum(entry.cost for entry in entries)
+        try:
+            batch = await self._redact(entries, calls, sessions)
+            if batch.sessions and not failure:
+                await self._write(batch, waiters)
+        except SetupError as error:
+            failure = error
+        except Exception as error:  # its text could quote traffic
+            failure = TapeUnavailable(f"A batch could not be recorded ({type(error).__name__}). Please report this.")
+        self._backlog -= taken
+        if failure:
+            self._lose(entries, calls, failure)
+        elif self.trouble and batch.sessions:
+            self.trouble = None
+            log.say("The tape is being written again.")
+        _wake(waiters, failure)
+        if self.crowded and self._backlog <= BACKLOG:
+            self.crowded = False
+            self._room.set()
+
+    async def _redact(
+        self, entries: list[MessageEntry], calls: dict[CallEntry, None], sessions: dict[SessionEntry, None]
+    ) -> "Batch":
+        from calltape_proxy.tape.writer import Batch
+
+        # The calls are copied before anything is awaited, so that they agree with this batch's messages.
+        batch = Batch(calls={call: rows.call_row(call) for call in calls})
+        batch.claims = {call: call.claim for call in calls if call.claim}
+        for call in batch.claims:
+            call.claim = None
+        now = time.time()
+        for session in {*sessions, *(entry.session for entry in entries), *(call.session for call in calls)}:
+            batch.sessions[session] = rows.session_row(session, now)
+            if session.lost:
+                session.numbered += 1
+                text = f"{session.lost} messages before this one could not be recorded."
+                entries = [*entries, MessageEntry(session, "none", "gap", text, n=session.numbered, at=now)]
+        pause = time.perf_counter() + _SLICE
+        for entry in entries:
+            if entry.cost > OFF_LOOP_FROM:
+                batch.messages.append(await asyncio.to_thread(rows.message_row, entry))
+                continue
+            batch.messages.append(rows.message_row(entry))
+            if time.perf_counter() > pause:
+                await asyncio.sleep(0)
+                pause = time.perf_counter() + _SLICE
+        names: dict[str, str] = {}
+        for call, row in batch.calls.items():
+            redactor = call.session.redactor
+            row["name"] = names.get(call.name) or names.setdefault(call.name, rows.name(redactor, call.name))
+            row["details"] = row["details"] and rows.redact_details(redactor, row["details"])
+        return batch
+
+    async def _write(self, batch: "Batch", waiters: list[asyncio.Future[None]]) -> None:
+        assert self._writer
+        started = time.monotonic()
+        while True:
+            try:
+                await self._writer.write(batch)
+            except TapeBusy as busy:
+                if time.monotonic() - started < LOCK_PATIENCE:
+                    continue
+                if self._closing:
+                    raise
+                # The records go on waiting for the lock. The writes that wait for them are refused.
+                batch.claims = {}
+                _wake(waiters + self._waiters, busy)
+            else:
+                for session in batch.sessions:
+                    session.lost = 0
+                return
+
+    def _lose(self, entries: list[MessageEntry], calls: dict[CallEntry, None], failure: SetupError) -> None:
+        """Counts a gap. What belongs to a call that is already on the tape is kept for the next batch."""
+        if not isinstance(failure, TapeUnavailable | TapeBusy):
+            self.on_fatal(failure)
+        elif not self.trouble:
+            log.say(f"{failure} Until then reads go on unrecorded, and writes are refused.")
+        self.trouble = str(failure)
+        kept = [entry for entry in entries if entry.kind == "reply" and entry.call and entry.call.stored]
+        self._messages[:0] = kept
+        for entry in kept:
+            entry.cost = 0  # or a full disk would stop reads too
+        self._calls = {**{call: None for call in calls if call.stored}, **self._calls}
+        for entry in entries:
+            entry.session.lost += entry not in kept
+            self._sessions[entry.session] = None
+
+
+def _wake(waiters: list[asyncio.Future[None]], failure: SetupError | None) -> None:
+    for waiter in waiters:
+        with contextlib.suppress(asyncio.InvalidStateError):
+            waiter.set_exception(failure) if failure else waiter.set_result(None)

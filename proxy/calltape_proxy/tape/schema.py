@@ -1,0 +1,165 @@
+"""The tape's tables as they stand today. Each change to them is a file in migrations/versions."""
+
+from sqlalchemy import (
+    BigInteger,
+    Boolean,
+    Column,
+    Connection,
+    Double,
+    Index,
+    Integer,
+    LargeBinary,
+    MetaData,
+    Table,
+    Text,
+    text,
+)
+
+from calltape_proxy.tape.view import calls_view
+
+REVISION = "1"
+
+metadata = MetaData()
+_Serial = BigInteger().with_variant(Integer, "sqlite")
+
+facts = Table(
+    "facts",
+    metadata,
+    Column("name", Text, primary_key=True),
+    Column("value", Text, nullable=False),
+)
+
+sessions = Table(
+    "sessions",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("label", Text),
+    Column("service", Text, nullable=False),
+    Column("origin", Text, nullable=False),
+    Column("protocol", Text, nullable=False),
+    Column("target", Text, nullable=False),
+    Column("client", Text),
+    Column("started", Double, nullable=False),
+    Column("active", Double, nullable=False),
+    Column("ended", Double),
+    Column("calls", Integer, nullable=False),
+    Column("messages", Integer, nullable=False),
+    Column("chain", Text, nullable=False),
+    Column("seal", Text, nullable=False),
+    Index("sessions_by_start", "started"),
+    Index("sessions_by_label", "label", "started"),
+)
+
+messages = Table(
+    "messages",
+    metadata,
+    Column("session", Text, primary_key=True),
+    Column("n", Integer, primary_key=True, autoincrement=False),
+    Column("at", Double, nullable=False),
+    Column("direction", Text, nullable=False),
+    Column("kind", Text, nullable=False),
+    Column("method", Text),
+    Column("call", Integer),
+    Column("answers", Integer),
+    Column("delivery", Text, nullable=False),
+    Column("body", Text, nullable=False),  # continued by the shared body, if there is one
+    Column("shared", Text),
+    Column("service_body", Text),
+    Column("head", Text),
+    Column("notes", Text),
+    Column("chain", Text, nullable=False),
+    Index(
+        "messages_by_shared",
+        "shared",
+        sqlite_where=text("shared IS NOT NULL"),
+        postgresql_where=text("shared IS NOT NULL"),
+    ),
+)
+
+bodies = Table(
+    "bodies",
+    metadata,
+    Column("digest", Text, primary_key=True),
+    Column("text", Text, nullable=False),
+)
+
+call_records = Table(
+    "call_records",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("session", Text, nullable=False),
+    Column("seq", Integer, nullable=False),
+    Column("name", Text, nullable=False),
+    Column("class", Text, nullable=False),
+    Column("outcome", Text, nullable=False),
+    Column("started", Double, nullable=False),
+    Column("duration_ms", Double),
+    Column("sent", Boolean, nullable=False),
+    Column("request", Integer, nullable=False),
+    Column("reply", Integer),
+    Column("fingerprint", Text),  # only on a write that ran, or may have
+    Column("details", Text),
+    Column("seal", Text, nullable=False),
+    Index("calls_by_session", "session", "seq", unique=True),
+    Index(
+        "calls_by_fingerprint",
+        "fingerprint",
+        "started",
+        sqlite_where=text("fingerprint IS NOT NULL"),
+        postgresql_where=text("fingerprint IS NOT NULL"),
+    ),
+    sqlite_autoincrement=True,
+)
+
+holds = Table(
+    "holds",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("session", Text, nullable=False),
+    Column("seq", Integer, nullable=False),
+    Column("expires", Double, nullable=False),
+    Column("alive", Double, nullable=False),
+    Column("question", LargeBinary, nullable=False),  # encrypted
+    Column("answer", LargeBinary),  # encrypted
+)
+
+grants = Table(
+    "grants",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("service", Text, nullable=False),
+    Column("tool", Text, nullable=False),
+    Column("session", Text),
+    Column("by", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("seal", Text, nullable=False),
+)
+
+reports = Table(
+    "reports",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("kind", Text, nullable=False),
+    Column("at", Double, nullable=False),
+    Column("summary", Text, nullable=False),
+    Column("body", Text, nullable=False),
+    Index("reports_by_time", "at"),
+)
+
+upkeep = Table(
+    "upkeep",
+    metadata,
+    Column("id", _Serial, primary_key=True),
+    Column("at", Double, nullable=False),
+    Column("action", Text, nullable=False),
+    Column("detail", Text, nullable=False),
+    Column("seal", Text, nullable=False),
+)
+
+
+def create(connection: Connection) -> None:
+    """A new tape, as every migration in turn would leave it."""
+    metadata.create_all(connection, checkfirst=False)
+    connection.exec_driver_sql(calls_view(connection.dialect.name))
+    connection.exec_driver_sql("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)")
+    connection.exec_driver_sql(f"INSERT INTO alembic_version VALUES ('{REVISION}')")

@@ -1,0 +1,153 @@
+"""Writes one batch of redacted rows in one transaction, and seals them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+from sqlalchemy import Table, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from calltape_proxy.key import Key
+from calltape_proxy.tape import schema, seals
+from calltape_proxy.tape.database import Tape
+from calltape_proxy.tape.entries import CallEntry, Claim, Earlier, SessionEntry
+from calltape_proxy.tape.rows import SHARED_FROM, MessageRow
+from calltape_proxy.wire import jsontext
+
+Row = dict[str, Any]
+
+
+@dataclass(slots=True)
+class Batch:
+    sessions: dict[SessionEntry, Row] = field(default_factory=dict)
+    messages: list[MessageRow] = field(default_factory=list)
+    calls: dict[CallEntry, Row] = field(default_factory=dict)
+    claims: dict[CallEntry, Claim] = field(default_factory=dict)
+
+
+def split_body(key: Key, text: str, shared: dict[str, str]) -> tuple[str, str | None]:
+    """A long body as its start, which holds the id, and the digest of its rest, which is added to `shared`."""
+    if len(text) < SHARED_FROM:
+        return text, None
+    cut = text.find(",", 0, 200) + 1 if text.startswith('{"id":') else 0
+    digest = seals.body(key, rest := text[cut:])
+    shared[digest] = rest
+    return text[:cut], digest
+
+
+def notes(literal: Iterable[str], flags: Iterable[str]) -> str | None:
+    given = {name: items for name, values in (("literal", literal), ("flags", flags)) if (items := list(values))}
+    return jsontext.dump_text(given) if given else None
+
+
+async def update_roll(tape: Tape, connection: AsyncConnection, session_ids: list[str]) -> None:
+    """Call it with each session that is added to the tape or removed from it."""
+    current = await connection.scalar(select(schema.facts.c.value).where(schema.facts.c.name == "roll"))
+    value = seals.roll(tape.key, current, session_ids)
+    insert = tape.insert(schema.facts).values(name="roll", value=value)
+    await connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"value": value}))
+
+
+async def find_earlier(connection: AsyncConnection, claims: Iterable[Claim]) -> dict[str, Earlier]:
+    """The latest write that ran, or may have, for each of these fingerprints."""
+    calls = schema.call_records.c
+    found = {}
+    for claim in {claim.fingerprint: claim for claim in claims}.values():
+        query = select(calls.session, calls.seq, calls.started, calls.outcome, calls.duration_ms.is_not(None))
+        query = query.where(calls.fingerprint == claim.fingerprint, calls.started >= claim.since)
+        if row := (await connection.execute(query.order_by(calls.started.desc()).limit(1))).first():
+            found[claim.fingerprint] = Earlier(*row)
+    return found
+
+
+class Writer:
+    def __init__(self, tape: Tape) -> None:
+        self._tape = tape
+        self._key = tape.key
+        self._bodies = tape.insert(schema.bodies).on_conflict_do_nothing()
+        self._messages = schema.messages.insert()
+        self._calls = self._upsert(schema.call_records, "session", "seq")
+        self._sessions = self._upsert(schema.sessions, "id")
+
+    async def write(self, batch: Batch) -> None:
+        """All or nothing: after a failure the entries are as they were, and the batch can be tried again."""
+        key = self._key
+        for session, row in batch.sessions.items():
+            row.update(calls=session.stored_calls, messages=session.stored_messages, chain=session.chain)
+        shared: dict[str, str] = {}
+        messages = [self._message(row, batch.sessions[row.entry.session], shared) for row in batch.messages]
+        async with self._tape.write(patience=0) as connection:
+            settled = await self._settle(connection, batch) if batch.claims else {}
+            calls = []
+            for call, row in batch.calls.items():
+                row = {**row, **settled[call][0]} if call in settled else row.copy()
+                row["details"] = row["details"] and jsontext.dump_text(row["details"])
+                row["seal"] = seals.call(key, row)
+                batch.sessions[call.session]["calls"] += not call.stored
+                calls.append(row)
+            sessions = [{**row, "seal": seals.session(key, row)} for row in batch.sessions.values()]
+            bodies = [{"digest": digest, "text": text} for digest, text in shared.items()]
+            steps = (self._bodies, bodies), (self._messages, messages), (self._calls, calls), (self._sessions, sessions)
+            for statement, rows in steps:
+                if rows:
+                    await connection.execute(statement, rows)
+            if new := [session.id for session in batch.sessions if not session.stored]:
+                await update_roll(self._tape, connection, new)
+        for session, row in batch.sessions.items():
+            session.stored, session.chain = True, row["chain"]
+            session.stored_calls, session.stored_messages = row["calls"], row["messages"]
+        for call in batch.calls:
+            call.stored = True
+        for call, (changes, earlier) in settled.items():
+            if call.duration_ms is not None:  # given up meanwhile; its next row says so
+                continue
+            call.earlier, call.fingerprint, call.sent = earlier, changes["fingerprint"], changes["sent"]
+            if earlier:
+                call.mark("repeat")
+
+    async def _settle(self, connection: AsyncConnection, batch: Batch) -> dict[CallEntry, tuple[Row, Earlier | None]]:
+        """Decides which writes may go out. Of two that race, the first in the batch is the earlier."""
+        latest = await find_earlier(connection, batch.claims.values())
+        settled = {}
+        for call, claim in batch.claims.items():
+            earlier, accepted = latest.get(claim.fingerprint), claim.accepted
+            agreed = earlier and accepted and (earlier.session, earlier.seq) == (accepted.session, accepted.seq)
+            goes = not (earlier and claim.exclusive) or bool(agreed)
+            changes: Row = {"sent": goes, "fingerprint": claim.fingerprint if goes else None}
+            if earlier:
+                details = batch.calls[call]["details"] or {}
+                marks = list(dict.fromkeys([*details.get("marks", ()), "repeat"]))
+                changes["details"] = {**details, "marks": marks, "repeats": f"{earlier.session}:{earlier.seq}"}
+            if goes:
+                latest[claim.fingerprint] = Earlier(call.session.id, call.seq, call.started, "uncertain", False)
+            settled[call] = changes, earlier
+        return settled
+
+    def _message(self, message: MessageRow, session: Row, shared: dict[str, str]) -> Row:
+        entry, redacted = message.entry, message.body
+        body, digest = split_body(self._key, redacted.text, shared)
+        flags = (*entry.flags, "withheld") if redacted.withheld else entry.flags
+        row = {
+            "session": session["id"],
+            "n": entry.n,
+            "at": entry.at,
+            "direction": entry.direction,
+            "kind": entry.kind,
+            "method": message.method,
+            "call": entry.call and entry.call.seq,
+            "answers": entry.answers,
+            "delivery": entry.delivery,
+            "body": body,
+            "shared": digest,
+            "service_body": message.service_body and message.service_body.text,
+            "head": message.head and message.head.text,
+            "notes": notes(redacted.literal, flags) if flags or redacted.literal else None,
+        }
+        row["chain"] = session["chain"] = seals.link(self._key, session["chain"], row)
+        session["messages"] += 1
+        return row
+
+    def _upsert(self, table: Table, *keys: str) -> Any:
+        insert = self._tape.insert(table)
+        fresh = {name: insert.excluded[name] for name in table.c.keys() if name not in (*keys, "id")}  # noqa: SIM118
+        return insert.on_conflict_do_update(index_elements=keys, set_=fresh)

@@ -1,0 +1,53 @@
+"""Who may use a listener. The proxy rewrites Host, which disables the service's own check, so it makes one itself."""
+
+import hmac
+from dataclasses import dataclass
+from functools import lru_cache
+from urllib.parse import urlsplit
+
+from calltape_proxy.transport.addresses import is_loopback
+from calltape_proxy.wire.message import Head
+
+TOKEN_HEADER = "calltape-token"
+
+
+@dataclass(frozen=True, repr=False)
+class Access:
+    """With a token any Host is accepted, since a page that rebinds its name to this machine has no token."""
+
+    token: str | None = None
+    hosts: frozenset[str] = frozenset()
+    origins: frozenset[str] = frozenset()
+
+    def refusal(self, head: Head) -> tuple[int, str] | None:
+        host, origin = head.get("host") or "", head.get("origin")
+        if not (self.token or _is_local(host) or _name(host) in self.hosts):
+            return 403, "This Host is not the listener's. If it should be, pass --allow-host."
+        if origin is None:
+            # A browser sends no Origin with a plain GET, but does say that another site caused it.
+            if head.get("sec-fetch-site") == "cross-site" and head.get("sec-fetch-mode") != "navigate":
+                return 403, "Another site's page may not use this listener."
+        elif not (origin in self.origins or (address := origin.partition("://")[2]) == host or _is_local(address)):
+            return 403, "This Origin may not use the listener. If it should, pass --allow-origin."
+        if self.token and not (self._is_token(head.get(TOKEN_HEADER)) or self.bears_token(head)):
+            return 401, "This listener needs its token, in a Calltape-Token header or as the bearer token."
+        return None
+
+    def bears_token(self, head: Head) -> bool:
+        scheme, _, given = (head.get("authorization") or "").partition(" ")
+        return scheme.lower() == "bearer" and self._is_token(given)
+
+    def _is_token(self, given: str | None) -> bool:
+        return bool(self.token and given and hmac.compare_digest(given.strip().encode(), self.token.encode()))
+
+
+def _name(address: str) -> str | None:
+    try:
+        return None if "@" in address else urlsplit("//" + address).hostname
+    except ValueError:
+        return None
+
+
+@lru_cache(maxsize=256)
+def _is_local(address: str) -> bool:
+    return is_loopback(_name(address))

@@ -1,0 +1,103 @@
+"""A service on the legacy HTTP+SSE transport: requests go by POST, and everything comes back on one stream."""
+
+import asyncio
+
+from calltape_proxy.errors import ServiceError
+from calltape_proxy.service import Emit, Link
+from calltape_proxy.transport.addresses import request_target, same_origin_target
+from calltape_proxy.transport.http_service import HttpService
+from calltape_proxy.transport.switchboard import Switchboard
+from calltape_proxy.wire.message import Head, Headers, Item, Message
+
+_PATIENCE = 10.0
+
+
+def status_error(head: Head) -> ServiceError:
+    """For an HTTP status where a message was due. The body is left out: it may be a whole page."""
+    advice = {
+        401: "Give it credentials with --header, or run `calltape login`.",
+        403: "Check the credentials.",
+        404: "Check the address. If the session had expired, the next request opens a new one.",
+    }.get(head.status, "That is a redirect to another origin; use that address." if 300 <= head.status < 400 else "")
+    return ServiceError(f"The service answered HTTP {head.status}. {advice}".strip(), sent=not 300 <= head.status < 500)
+
+
+class LegacyService:
+    """`headers` are the agent's own, such as its credentials."""
+
+    def __init__(self, http: HttpService, headers: Headers | None = None) -> None:
+        self._http = http
+        self._headers = headers or []
+        self._board = Switchboard(self._post)
+        self._posting = asyncio.Lock()
+        self._stream: asyncio.Task[None] | None = None
+        self._link: Link | None = None
+
+    async def open(self, link: Link) -> None:
+        self._link = link
+
+    async def connect(self) -> None:
+        """Raises ServiceError unless the stream opens with an endpoint."""
+        if self._stream is None:
+            self._endpoint: asyncio.Future[str] = asyncio.get_running_loop().create_future()
+            self._stream = asyncio.create_task(self._listen())
+        await asyncio.wait([self._endpoint], timeout=_PATIENCE)
+        if not self._endpoint.done() or self._endpoint.exception():
+            await self.close()
+            raise ServiceError(
+                str(self._endpoint.exception()) if self._endpoint.done() else "The service sent no endpoint event.",
+                sent=False,
+            )
+
+    async def exchange(self, message: Message, reply: Emit) -> None:
+        await self._board.exchange(message, reply)
+
+    async def close(self) -> None:
+        if stream := self._stream:
+            self._stream = None
+            stream.cancel()
+            await asyncio.wait([stream])
+
+    async def _post(self, message: Message) -> None:
+        async def check(item: Item) -> None:
+            head = item.head if isinstance(item, Message) else item
+            if isinstance(head, Head) and head.status >= 300:
+                raise status_error(head)
+
+        # Messages set out in order, but a service that answers a POST only when it is done must not block the next.
+        async with self._posting:
+            await self.connect()
+            head = Head([*self._headers, ("content-type", "application/json")], "POST", self._endpoint.result())
+            posting = asyncio.create_task(self._http.exchange(message.carried(head), check))
+            await asyncio.wait([posting], timeout=0.2)
+        await posting
+
+    async def _listen(self) -> None:
+        head = Head([*self._headers, ("accept", "text/event-stream")], "GET", request_target(self._http.url))
+        reason = "The service closed its event stream."
+        try:
+            await self._http.exchange(Message.parse(b"", head), self._take)
+        except ServiceError as error:
+            reason = str(error)
+        if not self._endpoint.done():
+            self._endpoint.set_exception(ServiceError(reason))
+            return
+        failed = self._board.busy
+        await self._board.fail(reason)
+        if self._link:
+            self._link.gone(reason, failed=failed)
+
+    async def _take(self, item: Item) -> None:
+        if not isinstance(item, Message):
+            return
+        if item.head:
+            raise status_error(item.head)
+        if item.event and item.event.field(b"event") == "endpoint":
+            target = same_origin_target(self._http.url, item.raw.decode("utf-8", "replace"))
+            if target is None:
+                raise ServiceError("The service's endpoint event names another origin, where credentials must not go.")
+            if not self._endpoint.done():
+                self._endpoint.set_result(target)
+        elif item.raw and self._link and not await self._board.route(item):
+            await self._link.stray(item)
+        await asyncio.sleep(0)

@@ -1,0 +1,152 @@
+"""The two ends of a byte stream on a file descriptor. A thread stands in where the event loop cannot watch one."""
+
+import asyncio
+import contextlib
+import os
+import threading
+from collections import deque
+
+from calltape_proxy import system
+
+_READ = 1 << 16
+_HIGH_WATER = 4 << 20
+
+
+class Inlet:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+        self._loop = asyncio.get_running_loop()
+        self._polled = system.can_poll(descriptor)
+        self._watching = False
+        self._closed = False
+        self._waiter: asyncio.Future[bytes] | None = None
+
+    async def read(self) -> bytes:
+        """Whatever has arrived. Empty at the end of the stream."""
+        if self._closed:
+            return b""
+        self._waiter = self._loop.create_future()
+        if not self._polled:
+            # A daemon, because a read from a terminal cannot be interrupted and must not keep the process alive.
+            threading.Thread(target=self._block, daemon=True).start()
+        elif not self._watching:
+            self._watching = True
+            self._loop.add_reader(self._descriptor, self._ready)
+        return await self._waiter
+
+    def close(self) -> None:
+        """Stops reading. The descriptor stays its owner's to close."""
+        self._closed = True
+        self._unwatch()
+        self._give(b"")
+
+    def _ready(self) -> None:
+        if self._waiter is None or self._waiter.done():  # nobody is reading, so the pipe pushes back
+            self._unwatch()
+        elif (data := self._take()) is not None:
+            self._give(data)
+
+    def _block(self) -> None:
+        data = self._take() or b""
+        with contextlib.suppress(RuntimeError):  # the loop has closed
+            self._loop.call_soon_threadsafe(self._give, data)
+
+    def _take(self) -> bytes | None:
+        try:
+            return os.read(self._descriptor, _READ)
+        except BlockingIOError:
+            return None
+        except OSError:
+            return b""
+
+    def _give(self, data: bytes) -> None:
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(data)
+
+    def _unwatch(self) -> None:
+        if self._watching:
+            self._watching = False
+            self._loop.remove_reader(self._descriptor)
+
+
+class Outlet:
+    """Each write is whole and in order, whoever else writes and whoever is cancelled."""
+
+    def __init__(self, descriptor: int) -> None:
+        self.broken = False
+        self._descriptor = descriptor
+        self._loop = asyncio.get_running_loop()
+        self._polled = system.can_poll(descriptor)
+        self._queue: deque[memoryview] = deque()
+        self._size = 0
+        self._watching = False
+        self._empty = asyncio.Event()
+        self._empty.set()
+        if self._polled:
+            os.set_blocking(descriptor, False)
+
+    async def write(self, data: bytes) -> None:
+        if self.broken:
+            return
+        self._queue.append(memoryview(data))
+        self._size += len(data)
+        if not self._watching:
+            self._pump()
+        if self._size > _HIGH_WATER:
+            await self._empty.wait()
+
+    async def drain(self) -> None:
+        await self._empty.wait()
+
+    def close(self) -> None:
+        self.broken = True
+        self._queue.clear()
+        self._size = 0
+        self._rest()
+
+    def _pump(self) -> None:
+        queue = self._queue
+        if not self._polled and queue:
+            self._watching = True
+            self._empty.clear()
+            threading.Thread(target=self._block, args=(queue[0],), daemon=True).start()
+            return
+        try:
+            while queue:
+                self._sent(os.write(self._descriptor, queue[0]))
+        except BlockingIOError:
+            if not self._watching:
+                self._watching = True
+                self._empty.clear()
+                self._loop.add_writer(self._descriptor, self._pump)
+        except OSError:
+            self.close()
+        else:
+            self._rest()
+
+    def _block(self, data: memoryview) -> None:
+        try:
+            written = os.write(self._descriptor, data)
+        except OSError:
+            written = None
+        with contextlib.suppress(RuntimeError):
+            self._loop.call_soon_threadsafe(self._unblocked, written)
+
+    def _unblocked(self, written: int | None) -> None:
+        if written is None or self.broken:
+            self.close()
+        else:
+            self._sent(written)
+            self._pump()
+
+    def _sent(self, written: int) -> None:
+        self._size -= written
+        if rest := self._queue.popleft()[written:]:
+            self._queue.appendleft(rest)
+
+    def _rest(self) -> None:
+        if self._watching:
+            self._watching = False
+            self._empty.set()
+            if self._polled:
+                self._loop.remove_writer(self._descriptor)

@@ -1,0 +1,98 @@
+"""An agent on this process's own stdin and stdout."""
+
+import asyncio
+import sys
+
+from calltape_proxy import log
+from calltape_proxy.pipeline.pipeline import Pipeline
+from calltape_proxy.pipeline.session import Session
+from calltape_proxy.service import Service
+from calltape_proxy.transport.pipes import Inlet, Outlet
+from calltape_proxy.wire import rpc
+from calltape_proxy.wire.lines import Lines, Oversized
+from calltape_proxy.wire.message import Item, Message
+
+LINGER = 60.0  # how long a reply is waited for once the agent has closed stdin
+MAX_OPEN = 10_000
+
+
+class StdioAgent:
+    def __init__(self, session: Session, service: Service, stop: asyncio.Event) -> None:
+        self._session = session
+        self._proxy = session.proxy
+        self._stop = stop
+        self._stdin, self._stdout = Inlet(sys.stdin.fileno()), Outlet(sys.stdout.fileno())
+        self._pipeline = Pipeline(session, service, self._emit, ordered=True)
+        self._pipeline.on_gone = self._gone
+        self._open: set[asyncio.Task[None]] = set()
+        self._endless: set[asyncio.Task[None]] = set()
+        self._status = 0
+
+    async def open(self) -> None:
+        await self._pipeline.open()
+
+    async def serve(self) -> int:
+        """Relays until stdin ends, the service goes or `stop` is set. Gives the exit status."""
+        reading, stopping = asyncio.create_task(self._read()), asyncio.create_task(self._stop.wait())
+        try:
+            await asyncio.wait([reading, stopping], return_when=asyncio.FIRST_COMPLETED)
+        finally:
+            self._stdin.close()
+            if self._open:  # those that the service's end has just failed still have their errors to deliver
+                await asyncio.wait(self._open, timeout=0.5 if self._status else 0.1)
+            for task in (running := [reading, *self._open]):
+                task.cancel()
+            await asyncio.wait(running, timeout=0.3)
+            self._proxy.recorder.flush()
+            await self._pipeline.close()
+            self._session.end()
+            draining = asyncio.create_task(self._stdout.drain())
+            await asyncio.wait([draining, stopping], return_when=asyncio.FIRST_COMPLETED)
+            await asyncio.wait([draining], timeout=0.2)
+            draining.cancel()
+            stopping.cancel()
+        return self._status
+
+    async def _read(self) -> None:
+        lines, recorder = Lines(self._proxy.message_limit), self._proxy.recorder
+        while True:
+            data = await self._stdin.read()
+            for line in lines.feed(data):
+                await self._take(line)
+            if not data:
+                break
+            await recorder.room()
+        if owed := self._open - self._endless:
+            await asyncio.wait(owed, timeout=LINGER + self._proxy.config.approvals.timeout)
+
+    async def _take(self, line: bytes | Oversized) -> None:
+        if isinstance(line, Oversized):
+            limit = self._proxy.message_limit >> 20
+            text = f"The message is over {limit} MiB, so it was not sent. Raise limits.message_mb."
+            self._session.note(text)
+            await self._emit(rpc.error(rpc.sniff_id(line.start, line.end), rpc.REFUSED, text, "denied"))
+            return
+        if not line or line.isspace():
+            return
+        message = self._proxy.read(line)
+        if message.is_request and len(self._open) >= MAX_OPEN:
+            await asyncio.wait(self._open, return_when=asyncio.FIRST_COMPLETED)
+        self._open.add(task := asyncio.create_task(self._pipeline.exchange(message, self._emit)))
+        task.add_done_callback(self._open.discard)
+        if message.method == "subscriptions/listen":
+            self._endless.add(task)
+            task.add_done_callback(self._endless.discard)
+
+    async def _emit(self, item: Item) -> None:
+        if isinstance(item, Message):
+            await self._stdout.write(item.line)
+            if self._stdout.broken:
+                self._stdin.close()
+
+    def _gone(self, reason: str, failed: bool) -> None:
+        if self._open:
+            self._status = 1  # each open request reports the reason itself
+        else:
+            self._status = int(failed)
+            log.say(reason)
+        self._stop.set()

@@ -1,0 +1,138 @@
+"""A service that is a child process, with one message on each line of its stdin and stdout."""
+
+import asyncio
+import contextlib
+import threading
+from pathlib import Path
+
+from calltape_proxy import system
+from calltape_proxy.config import ServiceConfig
+from calltape_proxy.errors import SetupError
+from calltape_proxy.service import Emit, Link
+from calltape_proxy.transport.pipes import Inlet, Outlet
+from calltape_proxy.transport.switchboard import Switchboard
+from calltape_proxy.wire import rpc
+from calltape_proxy.wire.lines import Lines, Oversized
+from calltape_proxy.wire.message import Message
+
+# Clients allow two seconds for the whole of a shutdown.
+_GRACE = 0.6
+
+
+def start(settings: ServiceConfig) -> system.Process:
+    name = settings.command[0]
+    if settings.cwd and not Path(settings.cwd).is_dir():
+        raise SetupError(f"Cannot start '{name}': its folder {settings.cwd} does not exist. Check `cwd`.")
+    try:
+        return system.spawn(settings.command, env=settings.env, cwd=settings.cwd)
+    except FileNotFoundError:
+        # A whole command line in one word may hold a secret, so only its start is shown.
+        shown, hint = name, "Install it, or give its full path."
+        if " -" in name or "=" in name:
+            shown, hint = name.split()[0].partition("=")[0] + " ...", "Give each argument as a word of its own."
+        raise SetupError(f"Cannot start '{shown}': no such command. {hint}") from None
+    except (OSError, ValueError) as error:
+        raise SetupError(f"Cannot start '{name}': {getattr(error, 'strerror', error)}. Check the command.") from None
+
+
+class StdioService:
+    def __init__(self, settings: ServiceConfig, limit: int) -> None:
+        self._settings = settings
+        self._limit = limit
+        self._board = Switchboard(self._send)
+        self._process: system.Process | None = None
+        self._closing = False
+
+    async def open(self, link: Link) -> None:
+        process = self._process = start(self._settings)
+        assert process.stdin and process.stdout and process.stderr
+        self._link = link
+        self._stdin = Outlet(process.stdin.fileno())
+        self._inlets = Inlet(process.stdout.fileno()), Inlet(process.stderr.fileno())
+        self._exited = asyncio.Event()
+        self._readers = [asyncio.create_task(self._read_stdout()), asyncio.create_task(self._read_stderr())]
+        self._watcher = asyncio.create_task(self._watch(process))
+        threading.Thread(target=self._reap, args=(process, asyncio.get_running_loop()), daemon=True).start()
+
+    async def exchange(self, message: Message, reply: Emit) -> None:
+        await self._board.exchange(message, reply)
+
+    async def close(self) -> None:
+        process, self._process = self._process, None
+        if process is None:
+            return
+        assert process.stdin and process.stdout and process.stderr
+        self._closing = True
+        await _within(_GRACE / 2, asyncio.create_task(self._stdin.drain()))
+        self._stdin.close()
+        process.stdin.close()
+        await _within(_GRACE, asyncio.create_task(self._exited.wait()))
+        system.end_group(process)  # even after a clean exit, for whatever it left running
+        await asyncio.wait(self._readers, timeout=_GRACE / 2)
+        system.end_group(process, force=True)
+        for inlet in self._inlets:
+            inlet.close()
+        await _within(_GRACE, self._watcher)
+        for reader in self._readers:
+            reader.cancel()
+        process.stdout.close()
+        process.stderr.close()
+
+    async def _send(self, message: Message) -> None:
+        await self._stdin.write(message.line)
+
+    async def _read_stdout(self) -> None:
+        lines = Lines(self._limit)
+        while True:
+            data = await self._inlets[0].read()
+            for index, line in enumerate(lines.feed(data)):
+                if index:
+                    await asyncio.sleep(0)  # lets the exchange that took the last line pass it on first
+                if isinstance(line, Oversized):
+                    text = f"The service's reply is over {self._limit >> 20} MiB. Raise limits.message_mb."
+                    if not await self._board.fail_one(rpc.sniff_id(line.start, line.end), text):
+                        await self._link.stderr([f"calltape: {text} It was dropped."])
+                elif not await self._board.route(message := Message.parse(line)):
+                    await self._link.stray(message)
+            if not data:
+                return
+
+    async def _read_stderr(self) -> None:
+        lines = Lines(self._limit)
+        while True:
+            data = await self._inlets[1].read()
+            if found := lines.feed(data):
+                await self._link.stderr(
+                    ["(a line past the size limit)" if isinstance(one, Oversized) else _text(one) for one in found]
+                )
+            if not data:
+                return
+
+    def _reap(self, process: system.Process, loop: asyncio.AbstractEventLoop) -> None:
+        process.wait()
+        with contextlib.suppress(RuntimeError):
+            loop.call_soon_threadsafe(self._exited.set)
+
+    async def _watch(self, process: system.Process) -> None:
+        """The end comes with the exit or with the end of stdout: a grandchild can keep either from following."""
+        exited = asyncio.create_task(self._exited.wait())
+        await asyncio.wait([exited, self._readers[0]], return_when=asyncio.FIRST_COMPLETED)
+        await asyncio.wait([exited, *self._readers], timeout=1)
+        exited.cancel()
+        status = process.returncode
+        how = "closed its output" if status is None else f"exited with status {status}"
+        how = f"was ended by signal {-status}" if status and status < 0 else how
+        reason = f"The service ({Path(self._settings.command[0]).name}) {how}. Its stderr may say why."
+        failed = status != 0 or self._board.busy
+        await self._board.fail(reason)
+        if not self._closing:
+            self._link.gone(reason, failed=failed)
+
+
+def _text(line: bytes) -> str:
+    return line.decode("utf-8", "replace").removesuffix("\r")
+
+
+async def _within(seconds: float, task: asyncio.Task[object]) -> None:
+    await asyncio.wait([task], timeout=seconds)
+    task.cancel()

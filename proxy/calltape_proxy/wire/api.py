@@ -1,0 +1,208 @@
+"""A plain HTTP exchange in the shape of a call, so that the pipeline treats it like any other.
+
+A request's value is `{method: "http/request", params: {name, arguments, http}}`. The arguments are the path's ids,
+the query and the body's fields in one object, and `http` says where each came from. A reply's value is
+`{result: {status, body, format?}}`, where a format of `text` or `base64` marks a body that is not JSON.
+"""
+
+import base64
+import codecs
+import re
+from http import HTTPStatus
+from typing import Any
+from urllib.parse import parse_qsl, quote, urlencode
+
+from calltape_proxy.errors import Outcome
+from calltape_proxy.wire import jsontext, routes, rpc
+from calltape_proxy.wire.jsontext import Json
+from calltape_proxy.wire.message import UNREADABLE, Head, Message
+from calltape_proxy.wire.sse import Event
+
+METHOD = "http/request"
+READ_METHODS = ("GET", "HEAD", "OPTIONS")
+_FORM = "application/x-www-form-urlencoded"
+_MEDIA = {"form": _FORM, "text": "text/plain", "base64": "application/octet-stream"}
+_OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
+
+
+class ApiRequest(Message):
+    __slots__ = ()
+
+    def edited(self, value: Json) -> Message:
+        assert self.head
+        target, raw = _render(value["params"]["http"], value["params"]["arguments"])
+        old_target, old_raw = _render(self.params["http"], self.params["arguments"])
+        head = Head(self.head.headers, self.head.method, self.head.target if target == old_target else target)
+        return ApiRequest(self.raw if raw == old_raw else raw, value, head)
+
+
+class ApiReply(Message):
+    __slots__ = ()
+
+    def edited(self, value: Json) -> Message:
+        assert self.head
+        result = value["result"]
+        return ApiReply(_body_bytes(result.get("format"), result["body"], self.head), value, self.head)
+
+
+class ApiEvent(Message):
+    """One event of an API's stream. It is data, even where it has the keys of a JSON-RPC message."""
+
+    __slots__ = ()
+
+    def __init__(self, raw: bytes, value: Json, head: Head | None = None, event: Event | None = None) -> None:
+        super().__init__(raw, value, head, event)
+        self.id = self.method = None
+
+    @property
+    def is_reply(self) -> bool:
+        return False
+
+
+def read_request(body: Message) -> ApiRequest:
+    """The call that an HTTP request makes. `body` is the request parsed as an ordinary message."""
+    head = body.head
+    assert head
+    path, _, query_text = head.target.partition("?")
+    template, ids = routes.fold(path)
+    query = _pairs(query_text)
+    form, content = _read_body(body)
+    if form == "text" and head.media_type == _FORM:
+        form, content = "form", _pairs(content)
+    elif form is None and body.raw:
+        form = "fields" if isinstance(content, dict) else "json"
+    arguments = dict(content) if form in ("fields", "form") else {"body": content} if form else {}
+    flaw = body.flaw if "json" in head.media_type or body.value is not UNREADABLE or body.packed else None
+    if any(key in arguments and _text(arguments[key]) != _text(value) for key, value in query.items()):
+        flaw = "gives one field two values, in the query and in the body"
+    arguments.update({f"?{key}" if key in arguments else key: value for key, value in query.items()})
+    keys = [f"?{key}" if f"?{key}" in arguments else key for key in query]
+    arguments.update({f"{{{key}}}" if key in arguments else key: value for key, value in ids.items()})
+    method = next((given.upper() for name in _OVERRIDES if (given := head.get(name))), head.method)
+    if method in READ_METHODS:  # a service may ignore the override, so it never makes a write into a read
+        method = head.method
+    http = {"method": head.method, "path": template, "query": keys, "body": form}
+    message = ApiRequest(body.raw, _request_value(routes.name(method, template), arguments, http), head)
+    message.flaw, message.packed = flaw, body.packed
+    return message
+
+
+def make_request(
+    name: str, arguments: dict[str, Any], http: dict[str, Any] | None = None, headers: dict[str, str] | None = None
+) -> ApiRequest:
+    """The request for a call such as `GET /bookings/{id}`. Raises ValueError if the name or an id is wrong.
+
+    Arguments that the path does not take go to the query of a GET, HEAD or DELETE, and else to a JSON body.
+    `http` overrides that, with the keys that a recorded request has.
+    """
+    method, _, path = name.partition(" ")
+    given = http or {}
+    template = given.get("path") or routes.numbered(path)
+    if not (method.isalpha() and method.isupper() and template.startswith("/")):
+        raise ValueError("an API call is named by its method and path, such as 'GET /bookings/{id}'")
+    taken = [f"{{{slot}}}" if f"{{{slot}}}" in arguments else slot for slot in routes.slots(template)]
+    if absent := [slot for slot in taken if slot not in arguments]:
+        raise ValueError(f"the path needs the argument '{absent[0]}'")
+    rest = [key for key in arguments if key not in taken]
+    in_query = method in (*READ_METHODS, "DELETE") and not given.get("body")
+    query = given.get("query", [key for key in rest if in_query or key.startswith("?")])
+    form = given.get("body", "fields" if set(rest) - set(query) or method in ("POST", "PUT", "PATCH") else None)
+    http = {"method": given.get("method", method), "path": template, "query": query, "body": form}
+    target, raw = _render(http, arguments)
+    head = Head([("content-type", _MEDIA.get(form, "application/json"))] if form else [], http["method"], target)
+    head = head.having({key.lower(): value for key, value in (headers or {}).items()})
+    return ApiRequest(raw, _request_value(name, arguments, http), head)
+
+
+def read_reply(body: Message) -> ApiReply:
+    assert body.head
+    form, content = _read_body(body)
+    result = {"status": body.head.status, "body": content, **({"format": form} if form else {})}
+    message = ApiReply(body.raw, {"id": 0, "result": result}, body.head)
+    message.flaw = body.flaw if body.value is not UNREADABLE or (body.packed and not body.raw) else None
+    message.packed = body.packed
+    return message
+
+
+def make_reply(result: dict[str, Any], headers: list[tuple[str, str]]) -> ApiReply:
+    """The reverse of `read_reply`."""
+    head = Head(headers, status=result["status"])
+    return ApiReply(_body_bytes(result.get("format"), result.get("body"), head), {"id": 0, "result": result}, head)
+
+
+def problem(text: str, outcome: Outcome, status: int = 403, headers: dict[str, str] | None = None) -> ApiReply:
+    body = {"title": HTTPStatus(status).phrase, "status": status, "detail": text, rpc.OUTCOME: outcome}
+    return make_reply(
+        {"status": status, "body": body}, [("content-type", "application/problem+json"), *(headers or {}).items()]
+    )
+
+
+def _request_value(name: str, arguments: dict[str, Any], http: dict[str, Any]) -> Json:
+    return {"id": 0, "method": METHOD, "params": {"name": name, "arguments": arguments, "http": http}}
+
+
+def _pairs(text: str) -> dict[str, Any]:
+    values: dict[str, list[str]] = {}
+    for key, value in parse_qsl(text, keep_blank_values=True, errors="surrogateescape"):
+        values.setdefault(key, []).append(value)
+    return {key: found[0] if len(found) == 1 else found for key, found in values.items()}
+
+
+def _charset(head: Head | None) -> str:
+    found = re.search(r'charset="?([\w-]+)', head.get("content-type") or "", re.I) if head else None
+    try:
+        name = codecs.lookup(found[1]).name if found else "utf-8"
+        "".encode(name)  # some codecs are not for text
+    except LookupError:
+        return "utf-8"
+    return name
+
+
+def _read_body(body: Message) -> tuple[str | None, Json]:
+    if body.value is not UNREADABLE and body.value is not None:
+        return None, body.value
+    if not body.raw:
+        return None, None
+    assert body.head
+    textual = body.head.media_type.startswith(("text/", "multipart/")) or "json" in body.head.media_type
+    try:
+        return "text", body.raw.decode(_charset(body.head), "surrogateescape" if textual else "strict")
+    except UnicodeError:
+        return "base64", base64.b64encode(body.raw).decode()
+
+
+def _body_bytes(form: str | None, content: Json, head: Head | None) -> bytes:
+    if form == "base64":
+        return base64.b64decode(content)
+    if form == "text":
+        return str(content).encode(_charset(head), "surrogateescape")
+    return b"" if content is None else jsontext.dump(content)
+
+
+def _text(value: Json) -> str:
+    return value if isinstance(value, str) else jsontext.dump_text(value)
+
+
+def _encode(fields: dict[str, Any]) -> str:
+    pairs = [(key, _text(one)) for key, all_ in fields.items() for one in (all_ if isinstance(all_, list) else [all_])]
+    return urlencode(pairs, errors="surrogateescape")
+
+
+def _render(http: dict[str, Any], arguments: dict[str, Any]) -> tuple[str, bytes]:
+    rest = dict(arguments)
+    path: str = http["path"]
+    for slot in routes.slots(path):
+        key = f"{{{slot}}}" if f"{{{slot}}}" in rest else slot
+        if key in rest:
+            text = quote(_text(rest.pop(key)), safe="@:", errors="surrogateescape")
+            path = path.replace(f"{{{slot}}}", text.replace(".", "%2E") if text in (".", "..") else text)
+    query = {key.removeprefix("?"): rest.pop(key) for key in http["query"] if key in rest}
+    form = http["body"]
+    if form == "fields":
+        raw = jsontext.dump(rest)
+    elif form == "form":
+        raw = _encode(rest).encode()
+    else:
+        raw = _body_bytes(form, rest.pop("body"), None) if form and "body" in rest else b""
+        query.update(rest)
+    return path + ("&" if "?" in path else "?") * bool(query) + _encode(query), raw

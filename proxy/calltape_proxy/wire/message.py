@@ -1,0 +1,152 @@
+"""What travels between an agent and a service: the bytes as they came, and a parsed copy."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Final, Self
+
+from calltape_proxy.wire import jsontext
+from calltape_proxy.wire.jsontext import Json
+from calltape_proxy.wire.sse import Event
+
+UNREADABLE: Final = object()
+Headers = list[tuple[str, str]]
+_NO_FIELDS: Final[dict[str, Any]] = {}
+
+
+@dataclass(slots=True)
+class Head:
+    """The start of an HTTP request or response. Header names are in lower case."""
+
+    headers: Headers
+    method: str = ""
+    target: str = ""
+    status: int = 0
+
+    def __repr__(self) -> str:
+        return f"Head({self.status or self.method})"
+
+    @property
+    def line(self) -> str:
+        return str(self.status) if self.status else f"{self.method} {self.target}"
+
+    @property
+    def media_type(self) -> str:
+        return (self.get("content-type") or "").partition(";")[0].strip().lower()
+
+    def get(self, name: str) -> str | None:
+        for key, value in self.headers:
+            if key == name:
+                return value
+        return None
+
+    def without(self, *names: str) -> Self:
+        return replace(self, headers=[pair for pair in self.headers if pair[0] not in names])
+
+    def having(self, headers: dict[str, str]) -> Self:
+        return replace(self, headers=[*self.without(*headers).headers, *headers.items()])
+
+
+@dataclass(slots=True)
+class Chunk:
+    """A piece of a streamed HTTP body that is not made of messages."""
+
+    data: bytes
+
+
+class Message:
+    """One JSON-RPC message or batch. Treat it as immutable, and use `edited` to change it."""
+
+    __slots__ = ("event", "flaw", "head", "id", "method", "packed", "raw", "repeatable", "streamed", "value")
+
+    def __init__(self, raw: bytes, value: Json, head: Head | None = None, event: Event | None = None) -> None:
+        self.raw = raw
+        self.value = value
+        self.head = head
+        self.event = event
+        self.flaw: str | None = None  # why a guard cannot trust `value`
+        self.packed: tuple[str, bytes] | None = None  # the content coding, and the body as it arrived
+        self.repeatable = False  # safe to send again on a connection that turns out to be dead
+        self.streamed = False  # already sent on in pieces; this copy is for the tape
+        fields = value if type(value) is dict else _NO_FIELDS
+        method, id_ = fields.get("method"), fields.get("id")
+        self.method: str | None = method if type(method) is str else None
+        self.id: str | int | float | None = id_ if isinstance(id_, str | int | float) else None
+
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.kind}, {len(self.raw)} bytes)"
+
+    @staticmethod
+    def parse(raw: bytes, head: Head | None = None, event: Event | None = None, *, strict: bool = False) -> "Message":
+        """Never raises. `strict` also notices repeated keys, which matter wherever a guard reads the value."""
+        flaw = None
+        try:
+            try:
+                value = jsontext.parse(raw, unique_keys=strict) if raw else UNREADABLE
+            except ValueError as error:
+                if not strict:
+                    raise
+                flaw = "repeats a key" if isinstance(error, jsontext.RepeatedKey) else "is not valid JSON"
+                value = jsontext.parse(raw)
+        except ValueError as error:
+            value, flaw = UNREADABLE, "is nested too deeply" if "deeply" in str(error) else "is not JSON"
+        message = Message(raw, value, head, event)
+        message.flaw = flaw
+        return message
+
+    @staticmethod
+    def of(value: Json, head: Head | None = None) -> "Message":
+        return Message(jsontext.dump(value), value, head)
+
+    def edited(self, value: Json) -> "Message":
+        return Message(jsontext.dump(value), value, self.head, self.event)
+
+    def carried(self, head: Head | None, event: Event | None = None) -> "Message":
+        """The same content under another HTTP head or event."""
+        copy = type(self)(self.raw, self.value, head, event)
+        copy.flaw, copy.packed, copy.repeatable, copy.streamed = self.flaw, self.packed, self.repeatable, self.streamed
+        return copy
+
+    @property
+    def is_reply(self) -> bool:
+        value = self.value
+        return self.method is None and type(value) is dict and ("result" in value or "error" in value)
+
+    @property
+    def is_request(self) -> bool:
+        return self.method is not None and self.id is not None
+
+    @property
+    def kind(self) -> str:
+        if self.method is not None:
+            return "notification" if self.id is None else "request"
+        if self.is_reply:
+            return "reply"
+        return "event" if self.event else "http" if self.head else "text"
+
+    @property
+    def params(self) -> dict[str, Any]:
+        return self._section("params")
+
+    @property
+    def result(self) -> dict[str, Any]:
+        return self._section("result")
+
+    @property
+    def parts(self) -> "list[Message] | None":
+        """The members of a JSON-RPC batch."""
+        value = self.value
+        if type(value) is list and any(type(item) is dict and "jsonrpc" in item for item in value):
+            return [Message.of(item) for item in value]
+        return None
+
+    @property
+    def line(self) -> bytes:
+        """The bytes for a stdio peer. Between JSON's tokens a line break is only white space."""
+        raw = self.raw
+        return (raw.replace(b"\r", b" ").replace(b"\n", b" ") if self.head or self.event else raw) + b"\n"
+
+    def _section(self, name: str) -> dict[str, Any]:
+        section = self.value.get(name) if type(self.value) is dict else None
+        return section if type(section) is dict else _NO_FIELDS
+
+
+Item = Message | Head | Chunk

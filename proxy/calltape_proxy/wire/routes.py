@@ -1,0 +1,48 @@
+"""How an API request is named: by its method and its path with ids folded."""
+
+import posixpath
+import re
+from functools import lru_cache
+from urllib.parse import unquote
+
+_WORD = re.compile(r"v\d+(\.\d+)*([a-z]+\d*)?|[a-z]+\d|[a-z]\d+[a-z]|2fa|base64|sha256")
+_ID = re.compile(r".*[\d@\[].*|(\w+[_-])?[a-f]{8,}|\w+_[a-f]{6,}|\w+_(?=\w*[A-Z])\w{6,}|[\w-]*([A-Z][\w-]*?){5}", re.S)
+_SLOT = re.compile(r"\{[^{}/]+\}")
+
+
+def plain(path: str) -> str:
+    """The path as a lenient service would read it, so that another spelling cannot dodge a rule."""
+    return posixpath.normpath("/" + re.sub(r";[^/]*", "", unquote(path, errors="replace")).lstrip("/"))
+
+
+def fold(path: str) -> tuple[str, dict[str, str]]:
+    """`/bookings/b_17` as `/bookings/{id}` and `{"id": "b_17"}`. Further ids are `id2`, `id3` and so on."""
+    ids: dict[str, str] = {}
+    segments = path.split("/")
+    for index, segment in enumerate(segments):
+        text = unquote(segment, errors="surrogateescape")
+        if len(text) > 100 or (_ID.fullmatch(text) and not _WORD.fullmatch(text)):
+            name = f"id{len(ids) + 1}" if ids else "id"
+            ids[name], segments[index] = text, f"{{{name}}}"
+    return "/".join(segments), ids
+
+
+def name(method: str, template: str) -> str:
+    return f"{method} " + re.sub(r"\{id\d+\}", "{id}", plain(template))
+
+
+def numbered(path: str) -> str:
+    """The reverse of `name`'s folding: a second `{id}` becomes `{id2}`."""
+    first, *rest = path.split("{id}")
+    return first + "".join(f"{{id{index + 1 if index else ''}}}{part}" for index, part in enumerate(rest))
+
+
+def slots(template: str) -> list[str]:
+    return [found[1:-1] for found in _SLOT.findall(template)]
+
+
+@lru_cache(maxsize=1024)
+def as_wildcards(pattern: str) -> re.Pattern[str]:
+    """A rule's `DELETE /bookings/{id}`, made to match an id that does not look like one, and with any letter case."""
+    pieces = [re.escape(piece).replace(r"\*", ".*").replace(r"\?", ".") for piece in _SLOT.split(pattern.rstrip("/"))]
+    return re.compile("[^/]+".join(pieces), re.I | re.S)
