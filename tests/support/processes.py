@@ -179,6 +179,7 @@ class Workspace:
         self.env = {name: value for name, value in os.environ.items() if not name.startswith("CALLTAPE_")}
         self.env |= {f"XDG_{kind}_HOME": str(self.folder / kind.lower()) for kind in ("CONFIG", "DATA")}
         self.env["CALLTAPE_TAPE"] = str(self.tape)
+        self.env.pop("PYTHONDONTWRITEBYTECODE", None)  # or each of some hundred processes compiles everything
         self._started = []
 
     def configure(self, config):
