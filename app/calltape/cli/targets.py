@@ -1,5 +1,6 @@
 """The options that name a TARGET, and the service that they come to."""
 
+import os
 import re
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -27,6 +28,7 @@ def add_target(parser: ArgumentParser) -> None:
     add = parser.add_argument_group("about the target").add_argument
     add("--name", help="what the tape and the rules call the service")
     add("--header", action="append", default=[], metavar="'K: V'", help="a header for each request; repeatable")
+    add("--header-env", action="append", default=[], metavar="K=VARIABLE", help="a header from the environment")
     add("--account", metavar="NAME", help="act as one of the service's accounts")
     add("--ca", metavar="FILE", help="also trust this certificate authority")
     add("--upstream-proxy", metavar="URL", help="reach the service through this HTTP proxy")
@@ -53,9 +55,9 @@ def find_target(args: Namespace, config: Config) -> Target | None:
     else:
         return None
     settings = target.as_account(args.account).settings
+    headers = _headers([*args.header, *map(_from_environment, args.header_env)])
     options: dict[str, Any] = {
-        "headers": args.header
-        and {key.lower(): value for key, value in settings.headers.items()} | _headers(args.header),
+        "headers": headers and {key.lower(): value for key, value in settings.headers.items()} | headers,
         "ca": args.ca and str(Path(args.ca).absolute()),
         "openapi": args.openapi and str(Path(args.openapi).absolute()),
         "proxy": args.upstream_proxy,
@@ -63,7 +65,7 @@ def find_target(args: Namespace, config: Config) -> Target | None:
         "website": args.website,
         "origins": args.page_origin and settings.origins + args.page_origin,
     }
-    if args.header and settings.command:
+    if headers and settings.command:
         raise SetupError("--header is for a service on HTTP. A command takes its credentials from the environment.")
     if args.openapi and not settings.api:
         raise SetupError("--openapi describes an API. Give its address with --api URL.")
@@ -104,6 +106,17 @@ def _check_url(option: str, url: str) -> None:
         raise SetupError(
             f"--{option} takes an address that starts with http:// or https://, such as http://127.0.0.1:8765/mcp."
         )
+
+
+def _from_environment(option: str) -> str:
+    """`K=VARIABLE` or `K=Bearer VARIABLE`, which keeps a secret out of the process's arguments."""
+    name, _, source = option.partition("=")
+    scheme, space, variable = source.strip().rpartition(" ")
+    if not variable.isidentifier():
+        raise SetupError("--header-env takes Name=VARIABLE, or 'Name=Bearer VARIABLE'.")
+    if variable not in os.environ:
+        raise SetupError(f"The variable {variable} is not set, and --header-env needs it.")
+    return f"{name}: {scheme}{space}{os.environ[variable]}"
 
 
 def _headers(lines: list[str]) -> dict[str, str]:

@@ -18,11 +18,11 @@ _KEPT_TOOLS = 5000
 
 class History:
     def __init__(self) -> None:
-        self._succeeded: dict[tuple[str, str | None], Subject] = {}
+        self._succeeded: dict[object, Subject] = {}
         self._results: deque[tuple[Subject, Json]] = deque(maxlen=_KEPT_RESULTS)
 
     def add(self, config: Config, subject: Subject, result: Json) -> None:
-        key = subject.name, subject.path
+        key = subject.name, subject.request
         if key not in self._succeeded:
             if len(self._succeeded) >= _KEPT_TOOLS:
                 del self._succeeded[next(iter(self._succeeded))]

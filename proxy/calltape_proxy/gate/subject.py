@@ -15,16 +15,17 @@ class Subject:
     service: str
     name: str
     arguments: Json = None  # as they would go out
-    path: str | None = None  # of an API request, with its ids in place
+    request: tuple[str, str] | None = None  # an API call's method and path, with its ids in place
     tool_class: ToolClass = "write"
     terms: dict[str, Any] = field(default_factory=dict)  # a term with no source is absent
 
     def named(self, pattern: str) -> bool:
         if names_tool(pattern, self.service, self.name):
             return True
-        if self.path is None:
+        if self.request is None:
             return False
-        spelled = f"{self.name.partition(' ')[0]} {routes.plain(self.path)}".rstrip("/")
+        method, path = self.request
+        spelled = f"{method} {routes.plain(path)}".rstrip("/")
         wildcards = routes.as_wildcards(pattern)
         in_full = " " in pattern.partition("/")[0]
         return bool(wildcards.fullmatch(spelled if in_full else f"{self.service}/{spelled}"))
@@ -49,7 +50,7 @@ def classify(settings: ToolConfig, subject: Subject, definition: Json) -> ToolCl
     """As declared, else from the HTTP method or the tool's annotations, else `write`."""
     if settings.tool_class:
         return settings.tool_class
-    if subject.path is not None:
-        return "read" if subject.name.partition(" ")[0] in api.READ_METHODS else "write"
+    if subject.request:
+        return "read" if subject.request[0] in api.READ_METHODS else "write"
     annotations = definition.get("annotations") if isinstance(definition, dict) else None
     return "read" if isinstance(annotations, dict) and annotations.get("readOnlyHint") is True else "write"

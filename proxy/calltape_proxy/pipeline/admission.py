@@ -24,7 +24,7 @@ _QUOTED = 1000
 
 def needs_catalogue(session: Session, call: Call, settings: ToolConfig, *, mirrored: bool) -> bool:
     """`mirrored` says that a call's headers must be made again, which takes its schema."""
-    if call.name in session.current or call.subject.path is not None:
+    if call.name in session.current or call.subject.request is not None:
         return False
     by_class = rules.needs_class(session.proxy.config) or settings.duplicates in ("block", "ask")
     return mirrored or session.service in session.proxy.pins or (by_class and not settings.tool_class)
@@ -34,7 +34,7 @@ def describe(session: Session, call: Call, settings: ToolConfig) -> None:
     """Gives the call its class and its terms."""
     subject, definition = call.subject, session.tools.get(call.name)
     call.tool_class = subject.tool_class = classify(settings, subject, definition)
-    if definition is None and subject.path is None and len(session.unclassified) < _UNCLASSIFIED:
+    if definition is None and subject.request is None and len(session.unclassified) < _UNCLASSIFIED:
         session.unclassified.append(call)
     if settings.terms:
         call.terms = subject.terms = session.history.terms(settings, subject.arguments)
@@ -58,7 +58,7 @@ def decide(session: Session, call: Call) -> bool:
 def check_drift(session: Session, call: Call) -> str | None:
     """Says why the call needs an approval, if its tool is not as it was pinned."""
     pinned = session.proxy.pins.get(session.service)
-    if pinned is None or call.subject.path is not None:
+    if pinned is None or call.subject.request is not None:
         return None
     change = drift.change(pinned, call.name, session.tools[call.name] if call.name in session.current else None)
     if change is None:
@@ -121,7 +121,7 @@ async def provoke(session: Session, call: Call) -> None:
 def check_binding(session: Session, call: Call, settings: ToolConfig, outgoing: Message) -> None:
     """An approval covers what the approver saw. So this reads the call afresh, from what is about to go out."""
     assert call.approval
-    sent = outgoing if call.subject.path is not None else Message.parse(outgoing.raw)
+    sent = outgoing if call.subject.request is not None else Message.parse(outgoing.raw)
     terms = session.history.terms(settings, arguments(sent))
     subject = replace(call.subject, name=sent.params["name"], arguments=arguments(sent), terms=terms)
     call.binding = bind(session.proxy.key, subject)

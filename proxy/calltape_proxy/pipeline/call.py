@@ -23,7 +23,7 @@ class Call(CallEntry):
         super().__init__(session, seq, name if type(name) is str else "(no name)", "write", time.time())
         self.subject = Subject(session.service, self.name, arguments(request))
         if request.method == api.METHOD and request.head:
-            self.subject.path = request.head.target.partition("?")[0]
+            self.subject.request = api.method_of(request.head), request.head.target.partition("?")[0]
         self.decision = ALLOWED
         self.admitted = False  # past the rules and any hold; later rounds of it need neither again
         self.dispatched = False  # its present round has been handed to the service

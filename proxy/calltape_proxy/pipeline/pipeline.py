@@ -45,7 +45,7 @@ class Pipeline:
         self.dialogs: dict[str, Callable[[Message], None]] = {}
         self.on_gone: Callable[[str, bool], object] = lambda reason, failed: None
         self._proxy = session.proxy
-        self._undispatched: dict[Message, Call] = {}
+        self._calls: dict[Message, Exchange] = {}
 
     async def open(self) -> None:
         await self.service.open(self)
@@ -58,9 +58,12 @@ class Pipeline:
         """Takes one message from the agent to the service, and gives `reply` all that comes back for it."""
         if self._proxy.recorder.crowded:
             await self._proxy.recorder.room()
-        exchange = Exchange(message, reply)
+        exchange, original = Exchange(message, reply), message
+        if message.method == api.METHOD and (describer := self._proxy.apis.get(self.session.service)):
+            exchange.request = message = describer.name(message)
         try:
             if message.method in CALL_METHODS:
+                self._calls[original] = exchange
                 outgoing = await self._admit(exchange)
             else:
                 outgoing = await self._pass(exchange)
@@ -85,7 +88,7 @@ class Pipeline:
             self.session.note(f"A message could not be handled ({name}). Please report this.")
             await self.replies.fail(exchange, ServiceError(f"calltape failed ({name}).", sent=exchange.dispatched))
         finally:
-            self._undispatched.pop(message, None)
+            self._calls.pop(original, None)
 
     async def _admit(self, exchange: Exchange) -> Message | None:
         """The way of a call. Gives the message to send."""
@@ -102,6 +105,7 @@ class Pipeline:
             outgoing = await off_loop(request, masking.filled, proxy.boundary, session.service, call.name, outgoing)
             call.subject.arguments = arguments(outgoing)
         self.requests.record(exchange, outgoing)
+        session.validate(call, outgoing, None)
 
         settings = declared(proxy.config, call.subject)
         mirrored = outgoing is not request and outgoing.head is not None and rpc.is_stateless(request)
@@ -120,7 +124,6 @@ class Pipeline:
         call.check_wanted()
         call.admitted = True
         outgoing.repeatable = call.tool_class == "read"
-        del self._undispatched[request]
         return outgoing
 
     def _call_for(self, exchange: Exchange) -> tuple[Call, Message | None]:
@@ -134,7 +137,7 @@ class Pipeline:
             call.outcome = "held" if parked else "uncertain"
         else:
             call = self.session.start_call(request)
-        exchange.call = self._undispatched[request] = call
+        exchange.call = call
         self.requests.expect(exchange, Pending(request, call=call))
         return call, parked
 
@@ -223,8 +226,9 @@ class Pipeline:
 
     def withdraw(self, message: Message) -> None:
         """Cancels the call that a message made, if it has not gone out."""
-        if call := self._undispatched.get(message):
-            call.cancel()
+        exchange = self._calls.get(message)
+        if exchange and exchange.call and not exchange.dispatched:
+            exchange.call.cancel()
 
     async def ask(self, like: Message, method: str, params: dict[str, Json]) -> Message:
         """A request of the proxy's own, sent as the agent sent `like`. The agent sees nothing of it."""

@@ -13,6 +13,7 @@ from calltape_proxy.gate import drift
 from calltape_proxy.gate.desk import Desk
 from calltape_proxy.gate.question import Question
 from calltape_proxy.gate.rules import Counts
+from calltape_proxy.pipeline.describer import Describer
 from calltape_proxy.privacy.boundary import Boundary
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape.recorder import Recorder
@@ -48,6 +49,7 @@ class Proxy:
         self.redactor = redactor or Redactor(self.key, config, credentials)
         self.desk = Desk(recorder)
         self.always_report_only = False  # from the command line, which a reloaded file does not override
+        self.apis: dict[str, Describer] = {}  # by service
         self.rates: Counts = {}
         self.faults_seen: Counter[str] = Counter()
         self._loaded = config

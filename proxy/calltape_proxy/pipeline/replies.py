@@ -125,6 +125,7 @@ class Replies:
             return None, None
         if call:
             call.reply = entry.n
+            session.validate(call, pending.request, message)
             outcomes.settle(session, call, pending.request, message, seen, lost=lost)
         else:
             outcomes.settle_task(session, message, pending.request)
@@ -224,7 +225,7 @@ def _turns_down(exchange: Exchange, message: Message) -> bool:
 
 def _loses_stream(exchange: Exchange) -> bool:
     call = exchange.call
-    return bool(call and call.faults and call.subject.path is not None and any(f.lose_reply for f in call.faults))
+    return bool(call and call.faults and call.subject.request is not None and any(f.lose_reply for f in call.faults))
 
 
 def _faulted(call: Call, request: Message, reply: Message) -> tuple[Message, bool]:

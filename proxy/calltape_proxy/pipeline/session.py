@@ -12,6 +12,7 @@ from calltape_proxy.gate.subject import classify, declared
 from calltape_proxy.pipeline.call import Call
 from calltape_proxy.pipeline.proxy import Proxy
 from calltape_proxy.tape.entries import MessageEntry, SessionEntry
+from calltape_proxy.wire import api
 from calltape_proxy.wire.message import Message
 
 _KEPT = 1000
@@ -53,6 +54,12 @@ class Session:
             log.say(self.proxy.redactor.text(text))
         self._last_note = text
         self.proxy.recorder.message(MessageEntry(self.entry, "none", "note", text, delivery="made"))
+
+    def validate(self, call: Call, request: Message, reply: Message | None) -> None:
+        if request.method == api.METHOD and (describer := self.proxy.apis.get(self.service)):
+            for problem in describer.problems(request, reply):
+                call.mark("invalid")
+                self.note(f"Call {call.seq}, {call.name}: {problem}")
 
     def learn_tools(self, tools: list[dict[str, Any]]) -> None:
         self.tools.update((tool["name"], tool) for tool in tools)

@@ -78,13 +78,16 @@ def read_request(body: Message) -> ApiRequest:
     arguments.update({f"?{key}" if key in arguments else key: value for key, value in query.items()})
     keys = [f"?{key}" if f"?{key}" in arguments else key for key in query]
     arguments.update({f"{{{key}}}" if key in arguments else key: value for key, value in ids.items()})
-    method = next((given.upper() for name in _OVERRIDES if (given := head.get(name))), head.method)
-    if method in READ_METHODS:  # a service may ignore the override, so it never makes a write into a read
-        method = head.method
     http = {"method": head.method, "path": template, "query": keys, "body": form}
-    message = ApiRequest(body.raw, _request_value(routes.name(method, template), arguments, http), head)
+    message = ApiRequest(body.raw, _request_value(routes.name(method_of(head), template), arguments, http), head)
     message.flaw, message.packed = flaw, body.packed
     return message
+
+
+def method_of(head: Head) -> str:
+    """With any override header applied. A service may ignore one, so it never makes a write into a read."""
+    method = next((given.strip().upper() for name in _OVERRIDES if (given := head.get(name))), head.method)
+    return head.method if method in READ_METHODS else method
 
 
 def make_request(

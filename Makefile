@@ -1,0 +1,38 @@
+PYTHON ?= python3
+BIN := .venv/bin
+SOURCE := app oracles proxy replay
+
+.PHONY: demo test lint bench schemas constraints clean
+
+demo: .venv/.installed
+	$(BIN)/calltape demo
+
+test: .venv/.installed
+	$(BIN)/pytest -n auto --dist loadfile $(ARGS)
+
+lint: .venv/.installed
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# `make bench ARGS=speed` runs one part.
+bench: .venv/.installed
+	$(BIN)/python -m compileall -q $(SOURCE)
+	$(BIN)/python -m tests.bench $(ARGS)
+
+schemas: .venv/.installed
+	$(BIN)/python -m tests.app.test_schemas
+
+constraints: .venv/.installed
+	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt
+
+clean:
+	rm -rf .venv .cache
+
+.venv/.installed: pyproject.toml
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "calltape needs Python 3.11 or later. Try: make PYTHON=python3.13")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv .venv
+	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable '.[models,browser,postgres,dev]'
+	$(BIN)/python -m compileall -q $(SOURCE)
+	touch $@
