@@ -16,12 +16,12 @@ from calltape_proxy.privacy.hits import DECLARED, MARK, PROBE, Hit
 from calltape_proxy.privacy.permits import NOTHING, Permit, Permits, as_shown
 from calltape_proxy.privacy.placeholder import PLACEHOLDER, named
 from calltape_proxy.privacy.redactor import Redactor
-from calltape_proxy.privacy.stream import StreamMasker
 from calltape_proxy.wire import jsontext
 from calltape_proxy.wire.jsontext import Json
 
 if TYPE_CHECKING:
     from calltape_proxy.privacy.rewrite import Replace, Rewriter
+    from calltape_proxy.privacy.stream import StreamMasker
 
 __all__ = ["Boundary", "StreamMasker"]
 
@@ -90,7 +90,9 @@ class Boundary:
     def inbound_text(self, service: str, text: str) -> str:
         return self._masker(service).string(text)
 
-    def stream(self, service: str) -> StreamMasker:
+    def stream(self, service: str) -> "StreamMasker":
+        from calltape_proxy.privacy.stream import StreamMasker
+
         return StreamMasker(self._redactor.scanner, self._masker(service), list(self._values.values()))
 
     def outbound(self, service: str, tool: str | None, message: Json) -> Json:

@@ -78,7 +78,7 @@ class Fields:
                 continue
             for hit in self._values(data, after, name, kind):
                 # A field inside an object may be sensitive in its own right.
-                done = done if data[after.end()] in b"[{" and kind in names.ENDINGS else hit.end
+                done = done if data.startswith((b"[", b"{"), after.end()) and kind in names.ENDINGS else hit.end
                 if _fits(hit, name):
                     yield hit
 
@@ -217,8 +217,10 @@ def _json_values(data: bytes, at: int, quote: bytes, kind: str, *, everything: b
             depth += bool(found[1]) - bool(found[2])
             at = found.end()
         else:
-            return
+            break
         if hit and (everything or key.lower() in _HOLDS_IT):
             yield hit
-        if not 0 < depth <= (32 if everything else 2):
-            return
+        if depth <= 0 or (depth > 2 and not everything):
+            break
+    # An empty hit says how far the value ran, so that a nest of such fields is read only once.
+    yield Hit(at, at, FIELD, kind, "")

@@ -6,7 +6,7 @@ import threading
 from collections import OrderedDict
 from collections.abc import Callable, Iterable
 
-from ahocorasick_rs import BytesAhoCorasick
+from ahocorasick_rs import BytesAhoCorasick, Implementation
 
 from calltape_proxy.privacy.hits import Hit
 from calltape_proxy.privacy.spellings import DROPPED, Known, Spelling, clues, skeleton, spellings
@@ -15,7 +15,7 @@ MAX_LEARNED = 4096
 MAX_LEARNED_BYTES = 4 << 20
 LIFETIME = 12 * 3600.0
 # New values go into a small automaton, which is merged into the next when it is full.
-_TIERS = (8, 128)
+_TIERS = (12, 256)
 _WORTH_MERGING = 256 << 10
 _NEEDLE = 16
 _LONG = 64
@@ -54,7 +54,8 @@ class _Tier:
         self.quoted = any('"' in value for value in values)
         self.longest_foreign = max((len(value) for value in values if not value.isascii()), default=0)
         self.sizes = list(sizes.values())
-        self.search = BytesAhoCorasick(list(sizes)).find_matches_as_indexes
+        # Left to choose, the library makes a small automaton a DFA, which is several times slower to build.
+        self.search = BytesAhoCorasick(list(sizes), implementation=Implementation.ContiguousNFA).find_matches_as_indexes
 
 
 class KnownValues:

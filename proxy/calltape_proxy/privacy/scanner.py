@@ -184,9 +184,10 @@ class Scanner:
                 pieces.append((at, spans[index][0]))
                 at = ends[index]
                 index += 1
-            if not pieces:
+            # A field that holds JSON goes whole: the pieces between its placeholders would not be JSON.
+            if not pieces or (hit.quote == b"" and data.find(b'"', hit.start, hit.end) >= 0):
                 kept.append(hit)
-            elif hit.rank != MARK:
+            elif hit.rank >= FIELD:
                 pieces.append((at, hit.end))
                 quote = None if hit.quote else hit.quote
                 kept += [replace(hit, start=a, end=b, quote=quote) for a, b in pieces if _CONTENT.search(data, a, b)]

@@ -69,10 +69,10 @@ class Spelling:
             return self._confirm_number(data, start, end)
         if self._word and (_before(data, start).isalpha() or data[end : end + 1].isalpha()):
             return None
-        # A value that is mostly edges, such as `--ab--`, is not given away by its core.
+        # A value that is mostly edges, such as `--ab--`, or a common word with an edge, needs its edges.
         lead = next((len(edge) for edge in _edges(self._lead) if _light_ends(data, start, edge)), 0)
         tail = next((len(edge) for edge in _edges(self._tail) if _light_starts(data, end, edge)), 0)
-        if len(self._core) < 6 and bool(lead) + bool(tail) < bool(self._lead) + bool(self._tail):
+        if (self._word or len(self._core) < 6) and bool(lead) + bool(tail) < bool(self._lead) + bool(self._tail):
             return None
         return start - lead, end + tail
 
