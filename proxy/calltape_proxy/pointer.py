@@ -47,8 +47,8 @@ def _put(value: Json, parts: list[str], new: Json) -> Json:
     part, rest = parts[0], parts[1:]
     if isinstance(value, list):
         return [_put(item, rest, new) if part in ("*", str(index)) else item for index, item in enumerate(value)]
-    if part == "*":
-        return value
+    if "*" in parts and (part == "*" or not isinstance(value, dict) or part not in value):
+        return value  # there is no array to fill
     fields = value if isinstance(value, dict) else {}
     return {**fields, part: _put(fields.get(part), rest, new)}
 

@@ -1,6 +1,5 @@
 """Every call that differs between operating systems."""
 
-import asyncio
 import contextlib
 import getpass
 import os
@@ -21,6 +20,8 @@ POSIX = os.name == "posix"
 
 def run(main: Coroutine[Any, Any, T]) -> T:
     """Runs a coroutine on the fastest event loop that this system has."""
+    import asyncio  # not at the top, so that a child can be started before it is loaded
+
     if not POSIX:
         return asyncio.run(main)
     import uvloop
@@ -31,6 +32,8 @@ def run(main: Coroutine[Any, Any, T]) -> T:
 
 def on_stop(callback: Callable[[], object]) -> None:
     """Calls back, in the running loop, when the process is asked to end."""
+    import asyncio
+
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGINT):
         if POSIX:

@@ -1,12 +1,14 @@
-"""What `proxy` and `playback` share: the listener's options, and a recorder that lives until a signal."""
+"""What `proxy` and `playback` share: a recorder that lives until a signal, and the listener."""
 
 import asyncio
 import contextlib
+import gc
 import os
-from argparse import ArgumentParser, Namespace
+from argparse import Namespace
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
+from calltape.cli.listening import add_listener as add_listener
 from calltape.cli.settings import Settings
 from calltape_proxy import log, system
 from calltape_proxy.config import Config
@@ -20,16 +22,6 @@ if TYPE_CHECKING:
     from calltape_proxy.transport.listener import Mount
 
 MIN_TOKEN = 16
-
-
-def add_listener(parser: ArgumentParser) -> None:
-    add = parser.add_argument_group("listener", "Beyond loopback it needs a token, from CALLTAPE_TOKEN.").add_argument
-    add("--listen", metavar="HOST:PORT", help="serve agents on HTTP here, and not on stdio")
-    add("--session", dest="label", metavar="LABEL", help="a name for the session")
-    add("--allow-host", action="append", default=[], metavar="NAME", help="accept this Host too")
-    add("--allow-origin", action="append", default=[], metavar="ORIGIN", help="accept this browser Origin too")
-    add("--tls-cert", metavar="FILE", help="serve HTTPS with this PEM certificate")
-    add("--tls-key", metavar="FILE", help="its key, unless that is in the same file")
 
 
 @contextlib.asynccontextmanager
@@ -83,6 +75,7 @@ async def listen(
     )
     listener = Listener(proxy, mounts, Access(token, hosts, origins))
     with server.bind(host, port) as listening:
+        _ = proxy.redactor.scanner  # loaded before anyone is waiting
         try:
             await proxy.recorder.tape()
         except (TapeBusy, TapeUnavailable):
@@ -90,6 +83,7 @@ async def listen(
                 raise
         tls = (args.tls_cert, args.tls_key or args.tls_cert) if args.tls_cert else None
         async with server.serving(listener, listening, tls) as origin:
+            gc.freeze()  # what has been loaded by now stays, and need not be walked again
             ready(origin)
             try:
                 await stop.wait()

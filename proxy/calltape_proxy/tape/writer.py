@@ -2,9 +2,10 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
+from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Table, select
+from sqlalchemy import Dialect, Insert, Table, bindparam, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from calltape_proxy.key import Key
@@ -15,6 +16,15 @@ from calltape_proxy.tape.rows import SHARED_FROM, MessageRow
 from calltape_proxy.wire import jsontext
 
 Row = dict[str, Any]
+
+_calls, _same = schema.call_records.c, schema.call_records.alias("same").c
+_WANTED = _same.fingerprint.in_(bindparam("fingerprints", expanding=True))
+_NEWEST = (
+    select(_same.fingerprint, func.max(_same.started).label("at")).where(_WANTED).group_by(_same.fingerprint).subquery()
+)
+_LATEST = select(
+    *(_calls.fingerprint, _calls.session, _calls.seq, _calls.started, _calls.outcome, _calls.duration_ms.is_not(None))
+).join(_NEWEST, (_NEWEST.c.fingerprint == _calls.fingerprint) & (_NEWEST.c.at == _calls.started))
 
 
 @dataclass(slots=True)
@@ -50,24 +60,28 @@ async def update_roll(tape: Tape, connection: AsyncConnection, session_ids: list
 
 async def find_earlier(connection: AsyncConnection, claims: Iterable[Claim]) -> dict[str, Earlier]:
     """The latest write that ran, or may have, for each of these fingerprints."""
-    calls = schema.call_records.c
-    found = {}
-    for claim in {claim.fingerprint: claim for claim in claims}.values():
-        query = select(calls.session, calls.seq, calls.started, calls.outcome, calls.duration_ms.is_not(None))
-        query = query.where(calls.fingerprint == claim.fingerprint, calls.started >= claim.since)
-        if row := (await connection.execute(query.order_by(calls.started.desc()).limit(1))).first():
-            found[claim.fingerprint] = Earlier(*row)
-    return found
+    since = {claim.fingerprint: claim.since for claim in claims}
+    found = await connection.execute(_LATEST, {"fingerprints": list(since)})
+    return {mark: Earlier(*row) for mark, *row in found if row[2] >= since[mark]}
+
+
+class _Bulk:
+    """An insert, compiled once and run by the driver itself. That halves the cost of a row, and of a commit."""
+
+    def __init__(self, statement: Insert, dialect: Dialect) -> None:
+        columns = [column.name for column in statement.table.c if column is not statement.table.autoincrement_column]
+        compiled = statement.inline().compile(dialect=dialect, column_keys=columns)
+        self._sql, self._values = str(compiled), itemgetter(*compiled.positiontup or ())
+
+    async def run(self, driver: Any, rows: list[Row]) -> None:
+        await driver.executemany(self._sql, list(map(self._values, rows)))
 
 
 class Writer:
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
         self._key = tape.key
-        self._bodies = tape.insert(schema.bodies).on_conflict_do_nothing()
-        self._messages = schema.messages.insert()
-        self._calls = self._upsert(schema.call_records, "session", "seq")
-        self._sessions = self._upsert(schema.sessions, "id")
+        self._inserts: list[_Bulk] = []
 
     async def write(self, batch: Batch) -> None:
         """All or nothing: after a failure the entries are as they were, and the batch can be tried again."""
@@ -87,10 +101,11 @@ class Writer:
                 calls.append(row)
             sessions = [{**row, "seal": seals.session(key, row)} for row in batch.sessions.values()]
             bodies = [{"digest": digest, "text": text} for digest, text in shared.items()]
-            steps = (self._bodies, bodies), (self._messages, messages), (self._calls, calls), (self._sessions, sessions)
-            for statement, rows in steps:
+            self._inserts = self._inserts or [_Bulk(insert, connection.dialect) for insert in self._statements()]
+            driver = (await connection.get_raw_connection()).driver_connection
+            for insert, rows in zip(self._inserts, (bodies, messages, calls, sessions), strict=True):
                 if rows:
-                    await connection.execute(statement, rows)
+                    await insert.run(driver, rows)
             if new := [session.id for session in batch.sessions if not session.stored]:
                 await update_roll(self._tape, connection, new)
         for session, row in batch.sessions.items():
@@ -147,7 +162,15 @@ class Writer:
         session["messages"] += 1
         return row
 
-    def _upsert(self, table: Table, *keys: str) -> Any:
+    def _statements(self) -> list[Insert]:
+        return [
+            self._tape.insert(schema.bodies).on_conflict_do_nothing(),
+            schema.messages.insert(),
+            self._upsert(schema.call_records, "session", "seq"),
+            self._upsert(schema.sessions, "id"),
+        ]
+
+    def _upsert(self, table: Table, *keys: str) -> Insert:
         insert = self._tape.insert(table)
         fresh = {name: insert.excluded[name] for name in table.c.keys() if name not in (*keys, "id")}  # noqa: SIM118
         return insert.on_conflict_do_update(index_elements=keys, set_=fresh)

@@ -38,7 +38,9 @@ class Access:
         return scheme.lower() == "bearer" and self._is_token(given)
 
     def _is_token(self, given: str | None) -> bool:
-        return bool(self.token and given and hmac.compare_digest(given.strip().encode(), self.token.encode()))
+        return bool(
+            self.token and given and hmac.compare_digest(given.strip().encode(errors="replace"), self.token.encode())
+        )
 
 
 def _name(address: str) -> str | None:

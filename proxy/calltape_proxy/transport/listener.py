@@ -38,8 +38,10 @@ class Listener:
 
     async def __call__(self, scope: MutableMapping[str, Any], receive: Receive, send: Send) -> None:
         query = scope["query_string"]
-        target = (scope["raw_path"] + b"?" + query if query else scope["raw_path"]).decode("latin-1")
-        headers = [(name.decode("latin-1"), value.decode("utf-8", "replace")) for name, value in scope["headers"]]
+        target = (scope["raw_path"] + b"?" + query if query else scope["raw_path"]).decode("utf-8", "surrogateescape")
+        headers = [
+            (name.decode("latin-1"), value.decode("utf-8", "surrogateescape")) for name, value in scope["headers"]
+        ]
         head = Head(headers, scope["method"], target)
         mount = self._mounts.get("") or self._mounts.get(target[1:].partition("?")[0].partition("/")[0])
         refusal = self._access.refusal(head) if target.startswith("/") else (400, "Send a path, not a whole address.")

@@ -7,8 +7,8 @@ from pathlib import Path
 
 from calltape_proxy import system
 from calltape_proxy.config import ServiceConfig
-from calltape_proxy.errors import SetupError
 from calltape_proxy.service import Emit, Link
+from calltape_proxy.transport import child
 from calltape_proxy.transport.pipes import Inlet, Outlet
 from calltape_proxy.transport.switchboard import Switchboard
 from calltape_proxy.wire import rpc
@@ -19,32 +19,19 @@ from calltape_proxy.wire.message import Message
 _GRACE = 0.6
 
 
-def start(settings: ServiceConfig) -> system.Process:
-    name = settings.command[0]
-    if settings.cwd and not Path(settings.cwd).is_dir():
-        raise SetupError(f"Cannot start '{name}': its folder {settings.cwd} does not exist. Check `cwd`.")
-    try:
-        return system.spawn(settings.command, env=settings.env, cwd=settings.cwd)
-    except FileNotFoundError:
-        # A whole command line in one word may hold a secret, so only its start is shown.
-        shown, hint = name, "Install it, or give its full path."
-        if " -" in name or "=" in name:
-            shown, hint = name.split()[0].partition("=")[0] + " ...", "Give each argument as a word of its own."
-        raise SetupError(f"Cannot start '{shown}': no such command. {hint}") from None
-    except (OSError, ValueError) as error:
-        raise SetupError(f"Cannot start '{name}': {getattr(error, 'strerror', error)}. Check the command.") from None
-
-
 class StdioService:
-    def __init__(self, settings: ServiceConfig, limit: int) -> None:
+    """`process` is the child, if it has been started already."""
+
+    def __init__(self, settings: ServiceConfig, limit: int, process: system.Process | None = None) -> None:
         self._settings = settings
         self._limit = limit
         self._board = Switchboard(self._send)
+        self._started = process
         self._process: system.Process | None = None
         self._closing = False
 
     async def open(self, link: Link) -> None:
-        process = self._process = start(self._settings)
+        process = self._process = self._started or child.start(self._settings)
         assert process.stdin and process.stdout and process.stderr
         self._link = link
         self._stdin = Outlet(process.stdin.fileno())

@@ -1,56 +1,46 @@
 """HTTP requests to a service, sent as given: no redirects, cookies, added headers, decoding or silent resending."""
 
+import asyncio
 import ssl
+import time
 from collections.abc import Awaitable, Callable
 from urllib.parse import urlsplit
 
-import aiohttp
-from yarl import URL
-
 from calltape_proxy.config import ServiceConfig
 from calltape_proxy.errors import ServiceError, SetupError
-from calltape_proxy.transport.addresses import company_proxy, own_headers
+from calltape_proxy.transport import addresses
+from calltape_proxy.transport.http1 import HOP_BY_HOP, Broken, Http1, request_bytes
 from calltape_proxy.wire.message import Head
 
 Credentials = Callable[[], Awaitable[dict[str, str]]]
-HOP_BY_HOP = frozenset(
-    (
-        "connection",
-        "keep-alive",
-        "proxy-authenticate",
-        "proxy-authorization",
-        "proxy-connection",
-        "te",
-        "trailer",
-        "transfer-encoding",
-        "upgrade",
-    )
-)
 _NOT_SENT = HOP_BY_HOP | {"host", "content-length", "expect"}
 _CONNECT_TIMEOUT = 30
+_KEPT = 64
+_KEPT_FOR = 30.0  # a firewall may drop an idle connection without telling either end
 
 
 class Response:
-    def __init__(self, response: aiohttp.ClientResponse, origin: str) -> None:
-        self._response = response
-        self._origin = origin
-        pairs = [(name.decode("latin-1").lower(), value.decode("latin-1")) for name, value in response.raw_headers]
-        self.head = Head([pair for pair in pairs if pair[0] not in HOP_BY_HOP], status=response.status)
+    """Close it, whether or not all of it was read."""
+
+    def __init__(self, head: Head, connection: Http1, upstream: "Upstream") -> None:
+        self.head = head
+        self._connection = connection
+        self._upstream = upstream
 
     @property
     def complete(self) -> bool:
         """Whether all of the body has been read."""
-        return self._response.content.at_eof()
+        return self._connection.complete
 
     async def read(self) -> bytes:
         """The next piece of the body, still in its content coding. Empty at the end."""
         try:
-            return await self._response.content.readany()
-        except (aiohttp.ClientError, OSError):
-            raise ServiceError(f"The service at {self._origin} hung up in the middle of its reply.") from None
+            return await self._connection.read()
+        except Broken:
+            raise ServiceError(f"The service at {self._upstream.origin} hung up in the middle of its reply.") from None
 
     def close(self) -> None:
-        self._response.release() if self._response.content.is_eof() else self._response.close()
+        self._upstream.release(self._connection)
 
 
 class Upstream:
@@ -58,66 +48,102 @@ class Upstream:
 
     def __init__(self, url: str, settings: ServiceConfig, credentials: Credentials | None = None) -> None:
         parts = urlsplit(url)
-        self.origin = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}"
-        self._headers = own_headers(url, settings)
+        self._url = url
+        self._host = parts.netloc.rpartition("@")[2]
+        self._host = self._host if self._host.isascii() else self._host.encode("idna").decode()
+        self.origin = f"{parts.scheme}://{self._host}"
+        self._headers = {"host": self._host, **addresses.own_headers(url, settings)}
         self._credentials = credentials
-        self._proxy = company_proxy(url, settings)
-        self._tls = _tls(settings.ca) if settings.ca or "https" in (parts.scheme, (self._proxy or "")[:5]) else None
-        self._sessions: dict[bool, aiohttp.ClientSession] = {}
+        self._proxy = addresses.company_proxy(url, settings)
+        self._secure = parts.scheme == "https"
+        needs_tls = self._secure or settings.ca or (self._proxy or "").startswith("https:")
+        self._tls = _tls(settings.ca) if needs_tls else None
+        login = addresses.own_headers(self._proxy or "", ServiceConfig())
+        self._proxy_headers = [("proxy-authorization", value) for value in login.values()]
+        self._idle: list[Http1] = []
 
     async def request(self, head: Head, body: bytes, *, repeatable: bool) -> Response:
         """A kept connection can die unannounced, and then nobody knows whether the request ran.
 
-        So only a request that is safe to repeat uses one, and is tried once more. Any other gets a new connection.
+        So only a request that is safe to repeat uses one, and is then tried once more. Any other gets a new connection.
         """
         own = {**await self._credentials(), **self._headers} if self._credentials else self._headers
-        headers = [pair for pair in head.headers if pair[0] not in _NOT_SENT and pair[0] not in own]
-        headers += own.items()
-        url = URL(self.origin + head.target, encoded=True)
-        for kept in (True, False) if repeatable else (False,):
+        headers = [*own.items(), *[pair for pair in head.headers if pair[0] not in _NOT_SENT and pair[0] not in own]]
+        target = head.target
+        if self._proxy and not self._secure:
+            target, headers = self.origin + target, headers + self._proxy_headers
+        try:
+            request = request_bytes(head.method, target, headers, body)
+        except ValueError as error:
+            raise ServiceError(f"The request for {self.origin} cannot be sent: {error}.", sent=False) from None
+        kept = self._take_idle() if repeatable else None
+        for connection in (kept, None) if kept else (None,):
+            connection = connection or await self._connect()
             try:
-                response = await self._session(kept).request(
-                    head.method, url, headers=headers, data=body or None, allow_redirects=False, proxy=self._proxy
-                )
-                return Response(response, self.origin)
-            except (aiohttp.ClientError, OSError, ValueError) as error:
-                failure = self._explain(error)
-                if not failure.sent:
-                    break
-        raise failure
+                return Response(await connection.send(head.method, request), connection, self)
+            except BaseException as error:
+                connection.close()
+                if not isinstance(error, Broken):
+                    raise
+        raise ServiceError(f"The service at {self.origin} hung up without a valid reply.")
+
+    def release(self, connection: Http1) -> None:
+        if not connection.reusable:
+            return connection.close()
+        connection.idle_since = time.monotonic()
+        self._idle.append(connection)
+        return self._idle.pop(0).close() if len(self._idle) > _KEPT else None
 
     async def close(self) -> None:
-        for session in self._sessions.values():
-            await session.close()
-        self._sessions.clear()
+        while self._idle:
+            self._idle.pop().close()
 
-    def _session(self, kept: bool) -> aiohttp.ClientSession:
-        if kept not in self._sessions:
-            session = self._sessions[kept] = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, force_close=not kept, ssl=self._tls or True),
-                timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_TIMEOUT),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                skip_auto_headers=("accept", "accept-encoding", "content-type", "user-agent"),
-                auto_decompress=False,
-                max_field_size=1 << 17,
-            )
-            session._retry_connection = False  # or it would send a PUT or DELETE twice; there is no public switch
-        return self._sessions[kept]
+    def _take_idle(self) -> Http1 | None:
+        while self._idle:
+            connection = self._idle.pop()
+            if not connection.closed and time.monotonic() - connection.idle_since < _KEPT_FOR:
+                return connection
+            connection.close()
+        return None
 
-    def _explain(self, error: Exception) -> ServiceError:
+    async def _connect(self) -> Http1:
         where = f"the service at {self.origin}"
-        if isinstance(error, aiohttp.ClientConnectorCertificateError):
-            why = getattr(error.certificate_error, "verify_message", "it is not trusted")
-            return ServiceError(f"The certificate of {where} was refused: {why}. Name its CA with --ca.", sent=False)
-        if isinstance(error, aiohttp.ClientProxyConnectionError | aiohttp.ClientHttpProxyError):
-            return ServiceError(
-                f"The company proxy did not connect to {where}. Check --upstream-proxy or HTTPS_PROXY.", sent=False
+        scheme, host, port = addresses.origin(self._proxy or self._url)
+        try:
+            async with asyncio.timeout(_CONNECT_TIMEOUT):
+                tls = self._tls if scheme == "https" else None
+                _, connection = await asyncio.get_running_loop().create_connection(
+                    Http1, host or "", port or 80, ssl=tls
+                )
+                return await self._tunnel(connection) if self._proxy and self._secure else connection
+        except ssl.SSLCertVerificationError as error:
+            problem = f"The certificate of {where} was refused: {error.verify_message}. Name its CA with --ca."
+        except ssl.SSLError:
+            problem = f"TLS failed with {where}. Check whether its address should start with http://."
+        except (OSError, UnicodeError):
+            problem = f"Cannot connect to {where}. Check that it is running, and its address."
+            if self._proxy:
+                problem = f"The company proxy did not connect to {where}. Check --upstream-proxy or HTTPS_PROXY."
+        raise ServiceError(problem, sent=False)
+
+    async def _tunnel(self, plain: Http1) -> Http1:
+        assert self._tls
+        _, host, port = addresses.origin(self.origin)
+        authority = f"[{host}]:{port}" if ":" in (host or "") else f"{host}:{port}"
+        try:
+            request = request_bytes("CONNECT", authority, [("host", authority), *self._proxy_headers], b"")
+            if (await plain.send("CONNECT", request)).status != 200:
+                raise Broken
+            inner = Http1()
+            transport = await asyncio.get_running_loop().start_tls(
+                plain.transport, inner, self._tls, server_hostname=host
             )
-        if isinstance(error, aiohttp.ClientConnectorError | aiohttp.ConnectionTimeoutError):
-            return ServiceError(f"Cannot connect to {where}. Check that it is running, and its address.", sent=False)
-        if isinstance(error, ValueError):
-            return ServiceError(f"The request for {where} has a header or path that HTTP does not allow.", sent=False)
-        return ServiceError(f"The service at {self.origin} hung up without a valid reply.")
+        except BaseException:
+            plain.close()
+            raise
+        assert transport
+        inner.connection_made(transport)
+        return inner
 
 
 def _tls(ca: str | None) -> ssl.SSLContext:

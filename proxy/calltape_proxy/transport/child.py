@@ -1,0 +1,34 @@
+"""Starts a service's command, or says why it cannot be started."""
+
+import os
+import shutil
+from pathlib import Path
+
+from calltape_proxy import system
+from calltape_proxy.config import ServiceConfig
+from calltape_proxy.errors import SetupError
+
+
+def start(settings: ServiceConfig) -> system.Process:
+    name = settings.command[0]
+    if settings.cwd and not Path(settings.cwd).is_dir():
+        raise SetupError(f"Cannot start '{name}': its folder {settings.cwd} does not exist. Check `cwd`.")
+    try:
+        return system.spawn(settings.command, env=settings.env, cwd=settings.cwd)
+    except FileNotFoundError:
+        # A whole command line in one word may hold a secret, so only its start is shown.
+        shown, hint = name, "Install it, or give its full path."
+        if " -" in name or "=" in name:
+            shown, hint = name.split()[0].partition("=")[0] + " ...", "Give each argument as a word of its own."
+        raise SetupError(f"Cannot start '{shown}': no such command. {hint}") from None
+    except (OSError, ValueError) as error:
+        raise SetupError(f"Cannot start '{name}': {getattr(error, 'strerror', error)}. Check the command.") from None
+
+
+def check(settings: ServiceConfig) -> None:
+    """A listener starts its child with the first session, but a missing command is better heard of now."""
+    name = settings.command[0]
+    if not shutil.which(
+        Path(settings.cwd or "", name).absolute() if os.sep in name else name, path=settings.env.get("PATH")
+    ):
+        system.end_group(start(settings), force=True)
