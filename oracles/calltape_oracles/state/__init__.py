@@ -1,0 +1,1 @@
+"""What a service really did, read where the agent cannot see."""

@@ -1,0 +1,41 @@
+"""How a file names a source of state, and what it expects of one."""
+
+from typing import Any
+
+from calltape_proxy.config import Pointer, Seconds, Secretive, Section
+
+SOURCE_KINDS = ("http", "sql", "tool", "command", "python")
+
+
+class Source(Secretive, frozen=True):
+    """Where state is read: exactly one of http, sql, tool, command and python."""
+
+    http: str | None = None
+    headers: dict[str, str] = {}
+    sql: str | dict[str, str] | None = None  # a query, or several by name
+    database: str | None = None  # an SQLite file, or postgresql://...
+    tool: str | None = None
+    arguments: dict[str, Any] = {}
+    account: str | None = None
+    command: list[str] = []
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    python: str | None = None  # module:function, or file.py:function
+    at: Pointer = ""
+    ignore: list[Pointer] = []  # `*` is every item or key
+    timeout: Seconds = 30
+
+
+class StateCheck(Section, frozen=True):
+    """What must hold at one place in a source. `added`, `removed` and `changed` are exact in number."""
+
+    at: Pointer = ""  # in an array, `key=value` picks a row: /rooms/id=7/free
+    where: Any = None  # only the rows that match
+    added: Any = None  # a list with a matcher for each row, or a count
+    removed: Any = None
+    changed: Any = None
+    unchanged: bool | None = None
+    count: Any = None
+    unique: bool | list[str] = False  # the fields that no two rows may share
+    by: Any = None  # how much a number rose
+    expect: Any = None  # the value at the end

@@ -1,0 +1,137 @@
+"""The types of a scenario file. `calltape_replay.scenario.loading` reads and checks one.
+
+`${NAME}` comes from the environment, so a literal `${` is written `$${`. In arguments, headers and matchers, these
+stand for values that are known only during a run:
+
+    {$from: STEP, at: /rooms/0/id}                          a place in an earlier step's data
+    {$from: STEP, at: /rooms, where: {name: A}, take: /id}  a place in the first item that matches
+    {$from: STEP, in: text, pattern: 'id (\\w+)'}            part of a text: the first group, else the whole match
+    {$from: STEP, header: location}                         a header of an API's reply
+    {$join: [/orders/, {$from: STEP, at: /id}]}             one text made of several parts
+    {$fresh: NAME, like: SAMPLE}                            new on each run, and the same wherever NAME is
+    {$private: NAME}                                        the real value of a private value
+    {$run: folder}, {$run: port}                            this run's empty folder, or its free port
+    {$literal: VALUE}                                       VALUE, with none of these read inside it
+    "[private:email:3fa9c2d17b40e65a]"                      a value of that kind, the same one each time
+
+`in` is data (the default), text, arguments or result. `as` is string or number.
+"""
+
+from typing import Any, Literal
+
+from calltape_oracles.state.format import Source, StateCheck
+from calltape_proxy.config import Fault, Matcher, Seconds, Secretive, Section, ServiceConfig
+from calltape_proxy.errors import Outcome
+
+
+class Step(Section, frozen=True):
+    """One call, and what its reply must be."""
+
+    call: str
+    id: str | None = None
+    arguments: dict[str, Any] = {}
+    account: str | None = None
+    http: dict[str, Any] | None = None  # for an API: {method, path, query, body}, as in `api.make_request`
+    headers: dict[str, Any] = {}  # for an API
+    elicit: list[dict[str, Any]] = []  # answers to the service's questions, in order: {action, content}
+    outcome: list[Outcome] = []  # by default ok, or what `error`, `status`, a scripted denial or a fault implies
+    expect: Any = None  # on the data, or on the text where there is none
+    text: Any = None  # on the text blocks, joined by line breaks
+    error: Any = None  # on the text of an error
+    status: Any = None  # on an API's status
+    within: Seconds | None = None  # repeats a read until the reply is as expected
+    timeout: Seconds | None = None
+    app: Any = None
+
+
+class Answer(Section, frozen=True):
+    """A scripted answer to a hold. Those that match a call are used in order, and the last one then stands."""
+
+    answer: Literal["approve", "deny"]
+    tool: str = "*"
+    arguments: Matcher = None
+    terms: Matcher = None
+    times: int | None = None  # at most this often
+    reason: str | None = None
+
+
+class AnswerCheck(Section, frozen=True):
+    """What the final answer must say."""
+
+    mentions: list[Any] = []  # texts and numbers, or references
+    omits: list[Any] = []
+    claims: Literal["success", "failure"] | None = None
+    text: Any = None
+
+
+class ScenarioCheck(StateCheck, frozen=True):
+    """One check: of `state`, `calls`, `order`, `never`, `duplicates` or `answer`."""
+
+    id: str | None = None
+    state: str | None = None
+    during: str | None = None  # a step's id: only what changed during it
+    within: Seconds | None = None  # how long the state may take to get there
+    calls: str | None = None
+    arguments: Any = None
+    outcome: list[Outcome] = []
+    times: Any = None
+    order: list[str] = []
+    never: list[str] = []
+    duplicates: Any = None  # how many writes may repeat an earlier one
+    answer: AnswerCheck | None = None
+
+
+class Exposure(Section, frozen=True):
+    """A place where the service is known to show a detected value."""
+
+    tool: str = "*"
+    path: str = "*"
+    kind: str = "*"
+
+
+class Start(Secretive, frozen=True):
+    """A program to run for the scenario. Here and in `target`, `state` and `reset`, {port}, {folder} and {python}
+    are a free port, an empty folder and this Python."""
+
+    command: list[str]
+    env: dict[str, str] = {}
+    cwd: str | None = None
+    ready: str | None = None  # a URL that answers once it is up; by default, its port takes connections
+    timeout: Seconds = 60
+
+
+class Phrases(Section, frozen=True):
+    """More ways for an answer to claim success, to negate, or to hedge."""
+
+    claims: list[str] = []
+    negations: list[str] = []
+    hedges: list[str] = []
+
+
+class Scenario(Secretive, frozen=True):
+    """A file of steps and checks, run against a live service."""
+
+    version: int = 1
+    name: str | None = None  # by default, the file's
+    description: str | None = None
+    tags: list[str] = []
+    goal: str | None = None
+    replies: list[str] = []  # what the user says, in order, when a driver's agent asks
+    config: str | None = None
+    service: str | None = None
+    target: ServiceConfig | None = None  # replaces the address of `service`, or stands alone
+    account: str | None = None
+    start: Start | None = None
+    reset: Source | None = None  # done first; `http` is a POST
+    approvals: list[Answer] = []
+    faults: list[Fault] = []
+    state: dict[str, Source] = {}
+    steps: list[Step] = []
+    answer: list[Any] = []  # the script's final answer: texts and references, joined
+    checks: list[ScenarioCheck] = []
+    phrases: Phrases = Phrases()
+    expect_fail: list[str] = []  # the ids of checks that are known to fail
+    doubt: str | None = None  # why a pass would mean nothing; the verdict is then `unknown` at best
+    timeout: Seconds = 60  # for each call
+    exposed: list[Exposure] | None = None  # once given, any other exposed value fails
+    changes: dict[str, list[StateCheck]] = {}  # by source, from --update: these changes, and no others
