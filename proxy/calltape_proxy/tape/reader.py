@@ -10,6 +10,7 @@ from sqlalchemy import ColumnElement, FromClause, Select, exists, func, or_, sel
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from calltape_proxy.errors import SetupError
+from calltape_proxy.tape import contents
 from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.holds import is_pending
 from calltape_proxy.tape.records import Approval, CallRecord, MessageRecord, Recording, SessionRecord
@@ -156,7 +157,7 @@ async def list_calls(
     async with tape.connect() as connection:
         rows = (await connection.execute(query)).mappings().all()
     views = ("asked", "service_asked", "told", "service_told")
-    found = [_call(row, *(_parse(row.get(name)) for name in views)) for row in rows]
+    found = [contents.fill(_call(row), *(_parse(row.get(name)) for name in views)) for row in rows]
     return found[::-1] if after is None else found
 
 
@@ -180,16 +181,10 @@ async def load(tape: Tape, session_id: str) -> Recording:
         session = (await connection.execute(select(sessions).where(sessions.c.id == session_id))).mappings().first()
         if session is None:
             raise SetupError(f"The session {session_id} is not on the tape {tape.location}.")
-        by_number = {message.n: message async for message in _messages(connection, session_id, None)}
+        stored = [message async for message in _messages(connection, session_id, None)]
         query = _calls().where(call_records.c.session == session_id).order_by(call_records.c.seq)
         rows = (await connection.execute(query)).mappings().all()
-    calls = []
-    for row in rows:
-        pair = [by_number.get(row[name]) for name in ("request", "reply")]
-        if pair[0] and not row["sent"]:  # a request is stored before the gate has decided on it
-            pair[0].delivery = "stopped"
-        calls.append(_call(row, *(view for m in pair for view in ((m.body, m.service_body) if m else (None, None)))))
-    return Recording(session=_session(session), calls=calls, messages=list(by_number.values()))
+    return contents.assemble(_session(session), map(_call, rows), stored)
 
 
 def _calls() -> Select[Any]:
@@ -223,17 +218,10 @@ def _session(row: Row) -> SessionRecord:
     return SessionRecord(**{name: row[name] for name in SessionRecord.__struct_fields__})
 
 
-def _at(value: Json, *keys: str) -> Json:
-    for key in keys:
-        value = value.get(key) if isinstance(value, dict) else None
-    return value
-
-
-def _call(row: Row, asked: Json, service_asked: Json, told: Json, service_told: Json) -> CallRecord:
+def _call(row: Row) -> CallRecord:
     details = _parse(row["details"]) or {}
     if approval := details.get("approval"):
         details["approval"] = msgspec.convert(approval, Approval)
-    arguments = _at(asked, "params", "arguments")
     return CallRecord(
         **{
             name: row[name] for name in ("session", "seq", "name", "started", "duration_ms", "sent", "request", "reply")
@@ -243,9 +231,4 @@ def _call(row: Row, asked: Json, service_asked: Json, told: Json, service_told: 
         tool_class=row["class"],
         # A hold whose proxy died has ended, though nobody was left to say so.
         outcome="expired" if row["outcome"] == "held" and not row["waiting"] else row["outcome"],
-        arguments={} if arguments is None and asked is not None else arguments,
-        result=_at(told, "result"),
-        error=_at(told, "error"),
-        service_arguments=_at(service_asked, "params", "arguments"),
-        service_result=_at(service_told, "result"),
     )

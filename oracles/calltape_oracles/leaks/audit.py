@@ -1,0 +1,131 @@
+"""Follows each value through time and across sessions, and sums up what became of it."""
+
+from collections.abc import Iterable
+from operator import attrgetter
+from typing import get_args
+
+from msgspec import Struct
+
+from calltape_oracles.leaks.places import keyless, kind_of
+from calltape_oracles.leaks.sightings import Direction, Outcome, Sighting, passages, sightings
+from calltape_oracles.leaks.uninspected import Link, Uninspected, opaque_parts
+from calltape_proxy.tape.records import Recording
+
+MAX_LINKS = 200
+
+
+class Source(Struct, frozen=True):
+    """Where the agent was first shown a value."""
+
+    service: str
+    tool: str
+    path: str
+    session: str
+    seq: int | None
+
+
+class Finding(Struct):
+    service: str
+    tool: str
+    path: str
+    kind: str
+    direction: Direction
+    outcome: Outcome
+    count: int = 0  # of values; copies of one value around the data are not counted again
+    sessions: list[str] = []
+    calls: list[Link] = []  # the first MAX_LINKS
+    sources: list[Source] = []  # for a value that travelled, one for each place that such values came from
+
+    def describe(self) -> str:
+        where = f"{self.service}/{self.tool}" + (f" at {self.path}" if self.path else "")
+        if self.direction == "in-answer":
+            where = "the final answer"
+        origins = ", ".join(f"{one.service}/{one.tool} {one.path}".strip() for one in self.sources)
+        way = {"to-agent": "from", "to-service": "to", "in-answer": "in"}[self.direction]
+        return f"{self.kind} {self.outcome}, {way} {where}" + (f"; learned from {origins}" if origins else "")
+
+
+class Audit:
+    """Takes sessions one at a time, in any order, and keeps only their sightings."""
+
+    def __init__(self) -> None:
+        self.sessions: dict[str, None] = {}
+        self._sightings: list[Sighting] = []
+        self._uninspected: dict[tuple[str, str, str], Uninspected] = {}
+
+    def add(self, recording: Recording) -> None:
+        session = recording.session
+        if session.id in self.sessions:
+            return
+        self.sessions[session.id] = None
+        passed = list(passages(recording))
+        self._sightings += sightings(session, passed)
+        unseen = [(tool, what, call and call.seq) for message, call, tool in passed for what in opaque_parts(message)]
+        unseen += [("", "gap", None) for message in recording.messages if message.kind == "gap"]
+        for tool, what, seq in unseen:
+            key = keyless(session.service), tool, what
+            _count(self._uninspected.setdefault(key, Uninspected(*key)), session.id, seq)
+
+    def uninspected(self) -> list[Uninspected]:
+        return [self._uninspected[key] for key in sorted(self._uninspected)]
+
+    def findings(self) -> list[Finding]:
+        """What is exposed comes first."""
+        rows: dict[tuple[str, str, str, str, Direction, Outcome], Finding] = {}
+        memory = _Memory()
+        for seen in sorted(self._sightings, key=attrgetter("at")):
+            outcome, source = memory.judge(seen)
+            key = keyless(seen.session.service), seen.tool, seen.path, kind_of(seen.value), seen.direction, outcome
+            row = rows.get(key) or rows.setdefault(key, Finding(*key))
+            _count(row, seen.session.id, seen.call)
+            if source and len(row.sources) < MAX_LINKS:
+                place = keyless(source.session.service), source.tool, source.path
+                if not any((one.service, one.tool, one.path) == place for one in row.sources):
+                    row.sources.append(Source(*place, source.session.id, source.call))
+        for row in rows.values():
+            row.sessions = list(dict.fromkeys(row.sessions))
+        return [rows[key] for key in sorted(rows, key=lambda key: (get_args(Outcome).index(key[5]), key))]
+
+
+def findings(recordings: Iterable[Recording]) -> list[Finding]:
+    audit = Audit()
+    for recording in recordings:
+        audit.add(recording)
+    return audit.findings()
+
+
+class _Memory:
+    """Who has had which value so far. Sessions with one label are one agent's; any other is an agent of its own."""
+
+    def __init__(self) -> None:
+        self._shown: dict[str, dict[str, Sighting]] = {}  # by value, then service
+        self._sent: set[tuple[str, str, str]] = set()
+        self._brought: set[tuple[str, str]] = set()
+
+    def judge(self, seen: Sighting) -> tuple[Outcome, Sighting | None]:
+        """The outcome, and for a value that travelled, where it came from."""
+        value, service, agent = seen.value, seen.session.service, seen.session.label or seen.session.id
+        shown = self._shown.get(value, {})
+        source = next(iter(shown.values()), None)
+        if seen.outcome:
+            return seen.outcome, source if seen.outcome in ("exposed", "blocked") else None
+        if seen.direction == "to-agent":
+            if (agent, service, value) in self._sent:
+                return "echoed", None
+            self._shown.setdefault(value, shown).setdefault(service, seen)
+            return "exposed", None
+        self._sent.add((agent, service, value))
+        if source is None:
+            self._brought.add((agent, value))
+        # A service that has shown the value itself learns nothing by being sent it.
+        if source is None or service in shown or (agent, value) in self._brought:
+            return "sent", None
+        return "exposed", source
+
+
+def _count(row: Finding | Uninspected, session: str, seq: int | None) -> None:
+    row.count += 1
+    if row.sessions[-1:] != [session]:
+        row.sessions.append(session)
+    if seq and len(row.calls) < MAX_LINKS and (link := Link(session, seq)) not in row.calls:
+        row.calls.append(link)

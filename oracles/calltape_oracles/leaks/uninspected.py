@@ -1,0 +1,55 @@
+"""What the audit cannot see into. A value may have passed there unnoticed."""
+
+import re
+from collections.abc import Iterator
+
+from msgspec import Struct
+
+from calltape_proxy.tape.records import MessageRecord
+from calltape_proxy.wire import api
+from calltape_proxy.wire.jsontext import Json
+
+_TEXTUAL = re.compile(r"text/|.*(?:json|xml|yaml|javascript)")
+
+
+class Link(Struct, frozen=True):
+    session: str
+    seq: int
+
+
+class Uninspected(Struct):
+    service: str
+    tool: str
+    what: str  # image, audio, blob, binary, withheld, truncated, gap
+    count: int = 0
+    sessions: list[str] = []
+    calls: list[Link] = []
+
+
+def opaque_parts(message: MessageRecord) -> Iterator[str]:
+    yield from (flag for flag in message.flags if flag in ("withheld", "truncated"))
+    body = message.body
+    if not isinstance(body, dict):
+        return
+    inner = body.get("result", body.get("params"))
+    if message.method != api.METHOD:
+        yield from _blocks(inner)
+    elif isinstance(inner, dict):
+        http = inner.get("http")
+        if (http.get("body") if isinstance(http, dict) else inner.get("format")) == "base64":
+            yield "binary"
+
+
+def _blocks(value: Json) -> Iterator[str]:
+    """Follows only the protocol's own keys, so that a tool's data is not taken for a content block."""
+    stack = [value]
+    while stack:
+        value = stack.pop()
+        if isinstance(value, list):
+            stack += value
+        elif isinstance(value, dict):
+            if value.get("type") in ("image", "audio") and "data" in value:
+                yield value["type"]
+            elif "blob" in value and not _TEXTUAL.match(str(value.get("mimeType"))):
+                yield "blob"
+            stack += [value[key] for key in ("result", "content", "contents", "messages", "resource") if key in value]

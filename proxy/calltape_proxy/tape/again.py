@@ -1,0 +1,118 @@
+"""Redacts stored records again, with today's configuration: for an export, an import and a scrub."""
+
+from functools import lru_cache
+
+from msgspec.structs import replace
+
+from calltape_proxy.errors import SetupError
+from calltape_proxy.privacy.placeholder import PLACEHOLDER
+from calltape_proxy.privacy.redactor import Redactor
+from calltape_proxy.tape import contents
+from calltape_proxy.tape.records import CallRecord, MessageRecord, Recording, SessionRecord
+from calltape_proxy.tape.rows import storable
+from calltape_proxy.wire import jsontext
+from calltape_proxy.wire.jsontext import Json
+
+
+class Leftover(SetupError):
+    """Something private is still there after redaction."""
+
+
+class Again:
+    """Every method gives back the very object that it was given, if that holds nothing to remove."""
+
+    def __init__(self, redactor: Redactor) -> None:
+        self._redactor = redactor
+        self._text = lru_cache(maxsize=4096)(lambda text, _generation: storable(redactor.text(text)))
+
+    @property
+    def generation(self) -> int:
+        """Changes when a value is learned. Records that were done before then may hold copies of it."""
+        return self._redactor.scanner.known.generation
+
+    def recording(self, recording: Recording) -> Recording:
+        before = self.generation
+        recording = self._once(recording)
+        return recording if self.generation == before else self._once(recording)
+
+    def check(self, recording: Recording) -> None:
+        """Raises Leftover unless the recording is clean."""
+        for message in recording.messages:
+            if self.message(message) is not message:
+                kinds = self._redactor.leftovers([message.body, message.service_body, message.head])
+                raise Leftover(f"Message {message.n} still holds a private value ({', '.join(kinds) or 'secret'})")
+        for call in recording.calls:
+            if self.call(call) is not call:
+                raise Leftover(f"Call {call.seq} still holds a private value")
+        if self.session(recording.session) is not recording.session:
+            raise Leftover("The session's label, service, client or target still holds a private value")
+
+    def text(self, text: str) -> str:
+        return self._text(text, self.generation)
+
+    def value(self, value: Json) -> Json:
+        if value is None:
+            return None
+        redacted = self._redactor.redact(value)
+        if not redacted.changed:
+            return value
+        new = jsontext.parse(redacted.text)
+        return value if new == value else new
+
+    def head(self, head: Json) -> Json:
+        if not (isinstance(head, dict) and "headers" in head):
+            return self.value(head)
+        new = jsontext.parse(self._redactor.head(head["line"], head["headers"]).text)
+        return head if new == head else new
+
+    def session(self, session: SessionRecord) -> SessionRecord:
+        new = replace(
+            session,
+            label=session.label and self.text(session.label),
+            service=self.text(session.service),
+            client=session.client and self.text(session.client),
+            target=storable(self._redactor.url(session.target)),
+        )
+        return session if new == session else new
+
+    def message(self, message: MessageRecord) -> MessageRecord:
+        """`literal` keeps saying what the agent saw as a placeholder at the time, so the audit stays true."""
+        # The head and the service's view come first, since what is learned from them may have copies in the body.
+        head, service_body, body = self.head(message.head), self.value(message.service_body), self.value(message.body)
+        flags = [self.text(flag) for flag in message.flags]
+        if body is not message.body and isinstance(body, dict) and "calltape/withheld" in body:
+            flags = list(dict.fromkeys([*flags, "withheld"]))
+        new = replace(
+            message,
+            kind=self.text(message.kind),
+            method=message.method and self.text(message.method),
+            head=head,
+            service_body=service_body,
+            body=body,
+            flags=flags,
+            literal=[mark for mark in message.literal if PLACEHOLDER.fullmatch(mark) and self.text(mark) == mark],
+        )
+        return message if new == message else new
+
+    def call(self, call: CallRecord) -> CallRecord:
+        """All but its arguments and result, which are in its messages."""
+        approval = call.approval and replace(
+            call.approval,
+            by=self.text(call.approval.by),
+            via=self.text(call.approval.via),
+            reason=call.approval.reason and self.text(call.approval.reason),
+        )
+        new = replace(
+            call,
+            name=self.text(call.name),
+            rule=call.rule and self.text(call.rule),
+            marks=[self.text(mark) for mark in call.marks],
+            terms=call.terms and self.value(call.terms),
+            approval=approval,
+        )
+        return call if new == call else new
+
+    def _once(self, recording: Recording) -> Recording:
+        messages = [self.message(message) for message in recording.messages]
+        calls = [replace(self.call(call)) for call in recording.calls]
+        return contents.assemble(self.session(recording.session), calls, messages)
