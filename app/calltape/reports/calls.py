@@ -1,0 +1,69 @@
+"""Calls, as `show --json` gives them, made ready to draw: their places on a timeline, and their results' parts."""
+
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from calltape.reports.formats import seconds
+from calltape_proxy.wire import jsontext, rpc
+from calltape_proxy.wire.jsontext import Json
+
+_PICTURES = ("image/png", "image/jpeg", "image/gif", "image/webp")  # not SVG, which is a document
+_BASE64 = re.compile("[A-Za-z0-9+/=]+")
+_MAX_PICTURE = 2 << 20
+_MAX_PICTURES = 4
+
+
+class Bar(NamedTuple):
+    """In hundredths of the timeline's width."""
+
+    start: float
+    width: float
+
+
+class Reply(NamedTuple):
+    gist: Json  # the data, else the text, else the whole result
+    texts: list[str]  # text that the data does not repeat
+    pictures: list[str]  # data: addresses
+
+
+def timeline(calls: Sequence[Mapping[str, Json]]) -> list[Bar]:
+    """Agents think for far longer than calls take, so a silence is drawn no longer than a typical call."""
+    lengths = [(call.get("duration_ms") or 0) / 1000 for call in calls]
+    starts = [seconds(call.get("started") or 0) for call in calls]
+    longest_silence = max(sorted(lengths)[len(lengths) // 2], 0.001) if calls else 0
+    places, skipped, reached = [0.0] * len(calls), 0.0, None
+    for index in sorted(range(len(calls)), key=starts.__getitem__):
+        skipped += starts[index] if reached is None else max(starts[index] - reached - longest_silence, 0)
+        places[index] = starts[index] - skipped
+        reached = max(reached or 0, starts[index] + lengths[index])
+    whole = max((place + length for place, length in zip(places, lengths, strict=True)), default=0) or 1
+    return [
+        Bar(round(99 * place / whole, 2), round(max(99 * length / whole, 1), 2))
+        for place, length in zip(places, lengths, strict=True)
+    ]
+
+
+def reply(result: Json) -> Reply:
+    if not isinstance(result, dict):
+        return Reply(result, [], [])
+    data, texts = rpc.data(result), rpc.texts(result)
+    blocks = content if isinstance(content := result.get("content"), list) else []
+    pictures = [f"data:{block['mimeType']};base64,{block['data']}" for block in blocks if _is_picture(block)]
+    if data is None:
+        return Reply("\n\n".join(texts) or result, [], pictures[:_MAX_PICTURES])
+    return Reply(data, [text for text in texts if not _repeats(text, data)], pictures[:_MAX_PICTURES])
+
+
+def _repeats(text: str, data: Json) -> bool:
+    try:
+        return data == {"result": text} or bool(jsontext.parse(text) == data)
+    except ValueError:
+        return False
+
+
+def _is_picture(block: Json) -> bool:
+    if not isinstance(block, dict) or block.get("mimeType") not in _PICTURES:
+        return False
+    data = block.get("data")
+    return isinstance(data, str) and len(data) < _MAX_PICTURE and bool(_BASE64.fullmatch(data))

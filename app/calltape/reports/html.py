@@ -1,0 +1,58 @@
+"""One-file HTML reports, and the templates that the console shares with them."""
+
+import base64
+import hashlib
+import time
+from collections.abc import Mapping
+from functools import cache
+from pathlib import Path
+from typing import Any, Literal
+
+from jinja2 import ChainableUndefined, Environment, FileSystemLoader
+from markupsafe import Markup
+
+from calltape.reports import calls, flows, formats, sides, text, tree
+from calltape_proxy.wire.jsontext import Json
+
+Kind = Literal["run", "eval", "audit", "check", "session"]
+STYLE = Path(__file__).with_name("static") / "style.css"
+
+
+class _Templates(Environment):
+    def getattr(self, obj: Any, attribute: str) -> Any:
+        """In JSON a name is only ever a key, even one such as `items` that a dict has as a method."""
+        if isinstance(obj, Mapping):
+            return obj[attribute] if attribute in obj else self.undefined(obj=obj, name=attribute)
+        return super().getattr(obj, attribute)
+
+
+def templates(*folders: Path) -> Environment:
+    """Whatever a template prints is escaped, with its control characters spelled out. An absent field is empty."""
+    environment = _Templates(
+        loader=FileSystemLoader([*folders, Path(__file__).with_name("templates")]),
+        autoescape=True,
+        finalize=text.shown,
+        undefined=ChainableUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+        auto_reload=False,
+    )
+    environment.filters.update(formats.FILTERS, marked=text.marked, brief=text.brief)
+    environment.globals.update(
+        tree=tree.tree, picture=flows.picture, sides=sides.sides, timeline=calls.timeline, reply=calls.reply
+    )
+    return environment
+
+
+def render(kind: Kind, report: Json) -> str:
+    """`report` is what the command prints with --json, so it is redacted already. The page loads and runs nothing."""
+    style = STYLE.read_text("utf-8")
+    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
+    policy = f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none'; form-action 'none'"
+    page = _shared().get_template("report.html")
+    return page.render(kind=kind, report=report, style=Markup(style), policy=policy, now=time.time())
+
+
+@cache
+def _shared() -> Environment:
+    return templates()
