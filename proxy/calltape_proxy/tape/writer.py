@@ -2,14 +2,14 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Dialect, Insert, Table, bindparam, func, select
+from sqlalchemy import Insert, Table, bindparam, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from calltape_proxy.key import Key
 from calltape_proxy.tape import schema, seals
+from calltape_proxy.tape.bulk import Bulk
 from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.entries import CallEntry, Claim, Earlier, SessionEntry
 from calltape_proxy.tape.rows import SHARED_FROM, MessageRow
@@ -65,23 +65,11 @@ async def find_earlier(connection: AsyncConnection, claims: Iterable[Claim]) -> 
     return {mark: Earlier(*row) for mark, *row in found if row[2] >= since[mark]}
 
 
-class _Bulk:
-    """An insert, compiled once and run by the driver itself. That halves the cost of a row, and of a commit."""
-
-    def __init__(self, statement: Insert, dialect: Dialect) -> None:
-        columns = [column.name for column in statement.table.c if column is not statement.table.autoincrement_column]
-        compiled = statement.inline().compile(dialect=dialect, column_keys=columns)
-        self._sql, self._values = str(compiled), itemgetter(*compiled.positiontup or ())
-
-    async def run(self, driver: Any, rows: list[Row]) -> None:
-        await driver.executemany(self._sql, list(map(self._values, rows)))
-
-
 class Writer:
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
         self._key = tape.key
-        self._inserts: list[_Bulk] = []
+        self._inserts: list[Bulk] = []
 
     async def write(self, batch: Batch) -> None:
         """All or nothing: after a failure the entries are as they were, and the batch can be tried again."""
@@ -101,11 +89,10 @@ class Writer:
                 calls.append(row)
             sessions = [{**row, "seal": seals.session(key, row)} for row in batch.sessions.values()]
             bodies = [{"digest": digest, "text": text} for digest, text in shared.items()]
-            self._inserts = self._inserts or [_Bulk(insert, connection.dialect) for insert in self._statements()]
+            self._inserts = self._inserts or [Bulk(insert, connection.dialect) for insert in self._statements()]
             driver = (await connection.get_raw_connection()).driver_connection
             for insert, rows in zip(self._inserts, (bodies, messages, calls, sessions), strict=True):
-                if rows:
-                    await insert.run(driver, rows)
+                await insert.run(driver, rows)
             if new := [session.id for session in batch.sessions if not session.stored]:
                 await update_roll(self._tape, connection, new)
         for session, row in batch.sessions.items():
@@ -142,6 +129,9 @@ class Writer:
         entry, redacted = message.entry, message.body
         body, digest = split_body(self._key, redacted.text, shared)
         flags = (*entry.flags, "withheld") if redacted.withheld else entry.flags
+        literal = redacted.literal
+        if message.head and message.head.literal:
+            literal = tuple(dict.fromkeys((*literal, *message.head.literal)))
         row = {
             "session": session["id"],
             "n": entry.n,
@@ -156,7 +146,7 @@ class Writer:
             "shared": digest,
             "service_body": message.service_body and message.service_body.text,
             "head": message.head and message.head.text,
-            "notes": notes(redacted.literal, flags) if flags or redacted.literal else None,
+            "notes": notes(literal, flags) if flags or literal else None,
         }
         row["chain"] = session["chain"] = seals.link(self._key, session["chain"], row)
         session["messages"] += 1

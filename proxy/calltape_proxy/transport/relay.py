@@ -36,9 +36,8 @@ class Relay:
     async def handle(self, message: Message, caller: Caller, responder: Responder) -> None:
         head = message.head
         assert head
-        listener = f"{responder.scheme}://{head.get('host')}"
         head.target = self._paths.at_service(head.target)
-        if head.get("origin") == listener:
+        if head.get("origin") == (listener := f"{responder.scheme}://{head.get('host')}"):
             head = message.head = head.having({"origin": self._paths.origin})
         if self._is_api:
             message = api.read_request(message)

@@ -6,8 +6,10 @@ import errno
 import logging
 import socket
 from collections.abc import AsyncIterator, Awaitable, Callable
+from typing import Any, cast
 
 import uvicorn
+from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from calltape_proxy import system
 from calltape_proxy.errors import SetupError
@@ -36,6 +38,39 @@ def bind(host: str, port: int) -> socket.socket:
     return listening
 
 
+class _Corked:
+    """A transport that sends a response's head together with its body: one system call and one packet, not two."""
+
+    def __init__(self, transport: asyncio.Transport) -> None:
+        self._transport = transport
+        self._head = b""
+        self.is_closing = transport.is_closing
+
+    def __getattr__(self, name: str) -> object:
+        return getattr(self._transport, name)
+
+    def write(self, data: bytes) -> None:
+        if self._head or not data.startswith(b"HTTP/1.1 2"):
+            self._transport.write(self._head + data)
+            self._head = b""
+        else:
+            self._head = data
+            asyncio.get_running_loop().call_soon(self._flush)
+
+    def close(self) -> None:
+        self._flush()
+        self._transport.close()
+
+    def _flush(self) -> None:
+        if self._head and not self._transport.is_closing():
+            self.write(b"")
+
+
+class _Protocol(HttpToolsProtocol):
+    def connection_made(self, transport: Any) -> None:
+        super().connection_made(cast(asyncio.Transport, _Corked(transport)))
+
+
 @contextlib.asynccontextmanager
 async def serving(
     app: Callable[..., Awaitable[None]], listening: socket.socket, tls: tuple[str, str] | None = None
@@ -46,7 +81,7 @@ async def serving(
     settings = uvicorn.Config(
         app,
         interface="asgi3",
-        http="httptools",
+        http=_Protocol,
         ws="none",
         lifespan="off",
         log_config=None,

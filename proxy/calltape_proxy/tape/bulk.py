@@ -1,0 +1,40 @@
+"""An insert of many rows, compiled once by SQLAlchemy and run by the driver itself, which halves a row's cost."""
+
+from functools import cache
+from itertools import chain
+from operator import itemgetter
+from typing import Any
+
+from sqlalchemy import Dialect, Insert
+
+_WIDEST = 1024  # rows; SQLite takes 32,766 values in a statement
+
+
+class Bulk:
+    def __init__(self, statement: Insert, dialect: Dialect) -> None:
+        columns = [column.name for column in statement.table.c if column is not statement.table.autoincrement_column]
+        compiled = statement.inline().compile(dialect=dialect, column_keys=columns)
+        self._sql = str(compiled)
+        self._values = itemgetter(*compiled.positiontup or ())
+        self._columns = len(columns)
+        self._is_sqlite = dialect.name == "sqlite"
+
+    async def run(self, driver: Any, rows: list[dict[str, Any]]) -> None:
+        if not self._is_sqlite or len(rows) < 8:
+            if rows:
+                await driver.executemany(self._sql, list(map(self._values, rows)))
+            return
+        # After each statement SQLite's thread must win the interpreter's lock back from a busy event loop. So one
+        # statement takes all the rows, padded to one of a few sizes so that it is prepared only once.
+        for start in range(0, len(rows), _WIDEST):
+            group = rows[start : start + _WIDEST]
+            size = 1 << (len(group) - 1).bit_length()
+            padding = [None] * ((size - len(group)) * self._columns)
+            values = [*chain.from_iterable(map(self._values, group)), *padding, len(group)]
+            await driver.executemany(_widened(self._sql, self._columns, size), [values])
+
+
+@cache
+def _widened(sql: str, columns: int, size: int) -> str:
+    row = f"({', '.join('?' * columns)})"
+    return sql.replace(f"VALUES {row}", f"SELECT * FROM (VALUES {', '.join([row] * size)}) WHERE true LIMIT ?")
