@@ -41,7 +41,7 @@ def problems(config: Config, document: Document) -> Problems:
 
 
 def _hidden_kinds(redact: Redact) -> Problems:
-    from calltape_proxy.privacy.names import kind_of
+    from calltape_proxy.privacy.fields import kind_of
 
     kinds = [*KINDS, *redact.patterns, *map(kind_of, redact.fields)]
     for kind in redact.hide_from_agent:
