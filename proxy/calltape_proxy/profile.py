@@ -1,5 +1,6 @@
 """How a host treats tools, as data. Every behaviour says how well it is known, and from where."""
 
+import re
 from pathlib import Path
 from typing import Any, Literal
 
@@ -118,12 +119,8 @@ def _problem(behaviour: Behaviour) -> str | None:
     if behaviour.basis in ("documented", "unofficial") and not behaviour.source:
         return f"is {behaviour.basis}, so it needs a source."
     if isinstance(behaviour, Pattern) and behaviour.value is not None:
-        import re2
-
-        options = re2.Options()
-        options.log_errors = False
         try:
-            re2.compile(behaviour.value, options)
-        except re2.error:
+            re.compile(behaviour.value)
+        except re.error:
             return "is not a valid regular expression."
     return None
