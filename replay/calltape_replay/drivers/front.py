@@ -1,0 +1,99 @@
+"""The address that an agent program is given. Its calls go through the host, and so onto the run's own session."""
+
+import asyncio
+import contextlib
+from collections.abc import AsyncIterator
+
+from calltape_oracles.trajectory.expected import Made
+from calltape_proxy.errors import ServiceError
+from calltape_proxy.transport import server
+from calltape_proxy.transport.connections import Caller, Connections
+from calltape_proxy.transport.listener import Listener
+from calltape_proxy.transport.responder import Responder
+from calltape_proxy.wire import api, rpc
+from calltape_proxy.wire.jsontext import Json
+from calltape_proxy.wire.message import Message
+from calltape_replay.drivers.agent import Conversation
+from calltape_replay.drivers.host import settled
+
+_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", rpc.HANDSHAKE_VERSION)
+
+
+@contextlib.asynccontextmanager
+async def serving(conversation: Conversation) -> AsyncIterator[str]:
+    """Gives the address, on a free port of loopback: that of an MCP server, or the base of an API."""
+    listener = Listener(conversation.assignment.proxy, {"": _Front(conversation)})
+    with server.bind("127.0.0.1", 0) as listening:
+        async with server.serving(listener, listening) as origin:
+            try:
+                yield origin if conversation.host.client.is_api else f"{origin}/mcp"
+            finally:
+                await listener.close()
+
+
+class _Front:
+    """A Mount. It speaks the handshake era, which every client falls back to, with no streams."""
+
+    def __init__(self, conversation: Conversation) -> None:
+        self.connections = Connections(conversation.assignment.proxy, conversation.assignment.target, None)
+        self._host = conversation.host
+        self._offering = conversation.offering
+        self._one_call = asyncio.Lock()  # so that a change of state is laid to the call that made it
+
+    async def close(self) -> None:
+        await self.connections.close()
+
+    async def handle(self, message: Message, caller: Caller, responder: Responder) -> None:
+        assert message.head
+        if self._host.client.is_api:
+            await self._relay(api.read_request(message), responder)
+        elif message.head.method != "POST":
+            await responder.refuse(405, "Send a POST.")
+        elif not (message.method or message.is_reply):
+            await responder.refuse(400, "The body is not one JSON-RPC message.")
+        elif message.is_request:
+            try:
+                await responder.whole(await self._answer(message))
+            except ServiceError as error:
+                await responder.whole(rpc.error(message.id, rpc.SERVICE_FAILED, str(error)))
+
+    async def _answer(self, request: Message) -> Message:
+        client, params = self._host.client, request.params
+        result: Json
+        match request.method:
+            case "server/discover":
+                return rpc.error(request.id, rpc.METHOD_NOT_FOUND, "Method not found")
+            case "ping":
+                result = {}
+            case "initialize":
+                asked = params.get("protocolVersion")
+                result = {
+                    "protocolVersion": asked if asked in _VERSIONS else rpc.HANDSHAKE_VERSION,
+                    "capabilities": {"tools": {}},
+                    "serverInfo": client.server_info or {"name": self._host.session.service, "version": ""},
+                    **({"instructions": client.instructions} if client.instructions else {}),
+                }
+            case "tools/list":
+                cuts = self._host.profile.result_size.value is not None  # a result that was cut fits no schema
+                listed = await self._offering.tools()
+                result = {"tools": [{k: v for k, v in t.items() if not (cuts and k == "outputSchema")} for t in listed]}
+            case "tools/call":
+                async with self._one_call:
+                    result = await self._offering.use(str(params.get("name")), params.get("arguments") or {})
+            case method:
+                return rpc.with_id(await client.request(str(method), params), request.id).carried(None)
+        return rpc.reply(request, result)
+
+    async def _relay(self, request: Message, responder: Responder) -> None:
+        assert request.head
+        describer = self._host.session.proxy.apis.get(self._host.session.service)
+        params = (describer.name(request) if describer else request).params
+        made = Made(params["name"], params["arguments"], turn=len(self._host.answers))
+        made.tool_class = "read" if api.method_of(request.head) in api.READ_METHODS else "write"
+        async with self._one_call:
+            if not self._host.admit(made):
+                made.outcome = "denied"
+                return await responder.refuse(403, "No more calls are allowed. Answer the user.", is_api=True)
+            reply = await self._host.client.send(request)
+        made.result, made.outcome = settled(reply)
+        return await responder.whole(reply)
