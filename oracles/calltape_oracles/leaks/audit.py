@@ -6,7 +6,7 @@ from typing import get_args
 
 from msgspec import Struct
 
-from calltape_oracles.leaks.places import keyless, kind_of
+from calltape_oracles.leaks.places import identity, keyless, kind_of
 from calltape_oracles.leaks.sightings import Direction, Outcome, Sighting, passages, sightings
 from calltape_oracles.leaks.uninspected import Link, Uninspected, opaque_parts
 from calltape_proxy.tape.records import Recording
@@ -104,7 +104,7 @@ class _Memory:
 
     def judge(self, seen: Sighting) -> tuple[Outcome, Sighting | None]:
         """The outcome, and for a value that travelled, where it came from."""
-        value, service, agent = seen.value, seen.session.service, seen.session.label or seen.session.id
+        value, service, agent = identity(seen.value), seen.session.service, seen.session.label or seen.session.id
         shown = self._shown.get(value, {})
         source = next(iter(shown.values()), None)
         if seen.outcome:

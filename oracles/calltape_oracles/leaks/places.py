@@ -25,6 +25,11 @@ def kind_of(placeholder: str) -> str:
     return placeholder[len(_MARK) : -1].partition(":")[0]
 
 
+def identity(placeholder: str) -> str:
+    """The hash alone, since two proxies may know one value as two kinds."""
+    return placeholder.rpartition(":")[2]
+
+
 def keyless(name: str) -> str:
     """A name without the part of a placeholder that depends on the key."""
     return PLACEHOLDER.sub(r"[private:\1]", name) if _MARK in name else name

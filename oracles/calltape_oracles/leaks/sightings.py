@@ -44,7 +44,7 @@ def passages(recording: Recording) -> Iterator[Passage]:
             of_task[task] = call
         elif of_task and not call and (call := of_task.get(_text_at(message, "/params/taskId"))):
             of_request[message.n] = call
-        if message.kind == "final":
+        if message.direction == "none" and message.kind in ("final", "answer"):
             yield Passage(message, None, ANSWER)
         elif _passed(message):
             yield Passage(message, call, places.keyless(call.name if call else message.method or f"({message.kind})"))

@@ -47,6 +47,19 @@ class Again:
         if self.session(recording.session) is not recording.session:
             raise Leftover("The session's label, service, client or target still holds a private value")
 
+    def check_file(self, text: str) -> None:
+        """Looks for declared values in the very text that is written, whatever has put them there."""
+        from calltape_proxy.privacy.scanner import Search
+
+        search = Search(kinds=frozenset(), fields=False, learn=False)
+        try:
+            hits = self._redactor.scanner.scan(text.encode("utf-8", "surrogatepass"), search)
+        except ValueError:
+            raise Leftover("The file cannot be scanned") from None
+        # A short number is bound to turn up among times and ids. In traffic, `check` finds it.
+        if names := sorted({hit.kind for hit in hits if not (hit.value.isdecimal() and len(hit.value) < 12)}):
+            raise Leftover(f"The file still holds the private value {', '.join(names)}")
+
     def text(self, text: str) -> str:
         return self._text(text, self.generation)
 

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import os
+import re
 import sqlite3
 import time
 from collections.abc import AsyncIterator
@@ -28,6 +29,10 @@ PATIENCE = 30.0
 # One writer at a time on PostgreSQL too: it makes a duplicate check and its insert one step, across proxies.
 _POSTGRES_LOCK = "SELECT pg_advisory_xact_lock(7161128523521486949)"
 _POSTGRES_SETTINGS = {"lock_timeout": "1s", "idle_in_transaction_session_timeout": "120s"}
+
+
+class TapeDamaged(SetupError):
+    """The file or its tables are not as calltape left them."""
 
 
 class Tape:
@@ -153,9 +158,13 @@ class Tape:
     def _explain(self, error: Exception) -> SetupError:
         cause = getattr(error, "orig", None) or error
         text = (str(cause).partition("\n")[0].rpartition(">: ")[2] or type(cause).__name__).rstrip(".")
-        if "is locked" in text or "lock timeout" in text:
+        if "is locked" in text or "lock timeout" in text or "deadlock" in text:
             return TapeBusy(f"The tape {self.location} is locked by another process. Try again when that has ended.")
-        if "not a database" in text or "malformed" in text:
+        if "Could not decode" in text:  # the rest quotes the row
+            return TapeDamaged(f"The tape {self.location} is damaged: a record is not UTF-8. Restore it from a copy.")
+        if re.search("malformed|no such (table|column)|(relation|column) .* does not exist", text):
+            return TapeDamaged(f"The tape {self.location} is damaged ({text}). Restore it, or choose another --tape.")
+        if "not a database" in text:
             return SetupError(f"{self.location} is not a tape, or is damaged ({text}). Choose another --tape.")
         advice = "the disk's free space and the file's permissions" if self.is_sqlite else "the server and the address"
         return TapeUnavailable(f"The tape {self.location} cannot be used: {text}. Check {advice}.")

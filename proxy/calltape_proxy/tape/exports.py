@@ -3,9 +3,7 @@
 The digest needs no key, so it shows damage and careless edits anywhere. It does not prove who wrote the file.
 """
 
-import codecs
 import hashlib
-import math
 import re
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,6 +12,7 @@ from typing import TypeVar
 import msgspec
 
 from calltape_proxy.errors import SetupError
+from calltape_proxy.files.document import read_text
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import contents
 from calltape_proxy.tape.again import Again
@@ -26,12 +25,6 @@ T = TypeVar("T")
 _ID = re.compile(r"[0-9A-Za-z_-]{1,64}")
 _LOCAL = (*contents.FIELDS, "session", "position")
 _LATEST = 253_402_214_400  # the year 9999, past which a time cannot be printed
-_BOMS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
 
 
 class Altered(SetupError):
@@ -48,17 +41,16 @@ def export_text(recording: Recording, redactor: Redactor) -> str:
 
 def read_export(path: Path) -> Recording:
     try:
-        raw = Path(path).read_bytes()
-    except OSError as error:
-        raise SetupError(f"Cannot read {path}: {error.strerror}.") from None
-    encoding = next((name for mark, name in _BOMS.items() if raw.startswith(mark)), "utf-8-sig")
-    if encoding == "utf-8-sig" and b"\0" in raw[:2]:
-        encoding = "utf-16-le" if raw[0] else "utf-16-be"
-    return parse_export(raw.decode(encoding, "replace"), str(path))
+        text = read_text(path)
+    except SetupError as error:
+        if "not UTF-8" not in str(error):
+            raise
+        text = path.read_text("utf-8-sig", "replace")  # to tell a damaged export from some other file
+    return parse_export(text, str(path))
 
 
 def parse_export(text: str, name: str) -> Recording:
-    lines = [(number, line) for number, raw in enumerate(re.split("\r\n?|\n", text), 1) if (line := raw.strip())]
+    lines = [(number, line) for number, raw in enumerate(text.split("\n"), 1) if (line := raw.strip())]
     first, last = (_object(lines[end][1]) if lines else {} for end in (0, -1))
     # Either end marks the file as an export, so that damage to the other reads as damage.
     if first.get("calltape") != "export" and not ("digest" in last or text.startswith('{"calltape":')):
@@ -133,10 +125,10 @@ def _record(fields: Json, kind: type[T]) -> T:
         fields = dict(fields)
         for name, value in fields.items():
             if name == "approval" and isinstance(value, dict):
-                _record(value, dict)
+                fields[name] = _record(value, dict)
             elif isinstance(value, int | float) and name not in ("body", "service_body", "head"):
                 is_time = name in ("at", "started", "active", "ended", "duration_ms")
-                if not (0 <= value < (_LATEST if is_time else 2**31) and math.isfinite(value)):
+                if not 0 <= value < (_LATEST if is_time else 2**31):
                     raise ValueError("a number is out of range")
                 fields[name] = float(value) if isinstance(value, float) else value
     return msgspec.convert(fields, kind)

@@ -1,9 +1,9 @@
 """Where a tape is: a SQLite file or a PostgreSQL database."""
 
+import re
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Self
-from urllib.parse import urlsplit
 
 from calltape_proxy.errors import SetupError
 
@@ -20,7 +20,7 @@ class Location:
         scheme = scheme.lower().partition("+")[0]
         if found and scheme in ("postgresql", "postgres"):
             return cls(url="postgresql://" + rest)
-        if found and scheme != "sqlite":
+        if (found and scheme != "sqlite") or "password=" in text:
             raise SetupError("A tape is a file's path or a postgresql:// address. Check --tape and CALLTAPE_TAPE.")
         path = Path(rest.removeprefix("/") if found else text).expanduser().absolute()
         if path.is_dir():
@@ -31,5 +31,8 @@ class Location:
         """Without the user part and the query, where a password may be."""
         if self.url is None:
             return str(self.path)
-        parts = urlsplit("//" + self.url.removeprefix("postgresql://").rpartition("@")[2])
-        return f"postgresql://{parts.netloc}{parts.path}"
+        rest = self.url.removeprefix("postgresql://")
+        before, _, place = rest.rpartition("@")
+        if re.search(r"\?\w+=", before):  # either the query or the password holds a stray character
+            return "postgresql://..."
+        return "postgresql://" + re.split("[?#]", place)[0]

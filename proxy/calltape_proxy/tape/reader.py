@@ -1,5 +1,6 @@
 """Reads sessions, calls and messages back from a tape."""
 
+import re
 import time
 from collections.abc import AsyncIterator, Sequence
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from calltape_proxy.tape import contents
 from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.holds import is_pending
 from calltape_proxy.tape.records import Approval, CallRecord, MessageRecord, Recording, SessionRecord
+from calltape_proxy.tape.rows import storable
 from calltape_proxy.tape.schema import bodies, call_records, holds, messages, sessions
 from calltape_proxy.tape.seals import Row
 from calltape_proxy.wire import jsontext
@@ -54,15 +56,17 @@ def _with_messages(calls: FromClause) -> FromClause:
 
 def _of_session(where: Filter) -> list[ColumnElement[bool]]:
     wanted = {"id": where.session, "service": where.service, "label": where.label, "origin": where.origin}
-    return [sessions.c[name] == value for name, value in wanted.items() if value is not None]
+    return [sessions.c[name] == storable(value) for name, value in wanted.items() if value is not None]
 
 
 def _of_call(where: Filter) -> list[ColumnElement[bool]]:
     calls = call_records.c
     tests: list[ColumnElement[bool]] = []
     if where.tool:
-        escaped = where.tool.replace("!", "!!").replace("%", "!%").replace("_", "!_")
-        tests.append(calls.name.like(escaped.replace("*", "%").replace("?", "_"), escape="!"))
+        tool = storable(where.tool)
+        # LIKE would ignore letter case on one database and not on the other.
+        pattern = re.sub(r"\*+|[!-/:-@\[-^`{-~]", _wildcard, tool)
+        tests.append(calls.name.regexp_match(f"^{pattern}$") if {"*", "?"} & set(tool) else calls.name == tool)
     if where.outcome in ("held", "expired"):
         tests.append(
             _is_waiting() if where.outcome == "held" else calls.outcome.in_(["held", "expired"]) & ~_is_waiting()
@@ -70,10 +74,14 @@ def _of_call(where: Filter) -> list[ColumnElement[bool]]:
     elif where.outcome:
         tests.append(calls.outcome == where.outcome)
     if where.text:
-        spellings = {where.text, jsontext.dump_text(where.text)[1:-1]}
+        spellings = {storable(where.text), jsontext.dump_text(where.text)[1:-1]}
         places = (calls.name, _whole(_request), _whole(_reply))
         tests.append(or_(*(place.icontains(text, autoescape=True) for place in places for text in spellings)))
     return tests
+
+
+def _wildcard(found: re.Match[str]) -> str:
+    return {"*": ".*", "?": "."}.get(found[0][0], "\\" + found[0])
 
 
 def _is_waiting() -> ColumnElement[bool]:
@@ -93,11 +101,12 @@ async def list_sessions(tape: Tape, where: Filter = EVERYTHING, limit: int | Non
         having = select(call_records.c.id).select_from(_with_messages(call_records) if where.text else call_records)
         query = query.where(having.where(call_records.c.session == sessions.c.id, *tests).correlate(sessions).exists())
     async with tape.connect() as connection:
-        return [_session(row) for row in (await connection.execute(query)).mappings()]
+        return [session_record(row) for row in (await connection.execute(query)).mappings()]
 
 
 async def find_session(tape: Tape, reference: str) -> SessionRecord:
     """By id, `last`, label (the newest with it) or unique prefix, in that order."""
+    reference = storable(reference)
     newest = select(sessions).order_by(sessions.c.started.desc())
     # A client's probe or reconnection leaves a session with no calls, which is never the one that a person means.
     fullest = select(sessions).order_by((sessions.c.calls > 0).desc(), sessions.c.started.desc())
@@ -117,7 +126,7 @@ async def find_session(tape: Tape, reference: str) -> SessionRecord:
             if len(found) > 1:
                 raise SetupError(f"More than one session's id starts with '{reference}'. Give more of it.")
             if found:
-                return _session(found[0])
+                return session_record(found[0])
     if reference == "last":
         raise SetupError(f"The tape {tape.location} holds no live session. Record one with `calltape proxy`.")
     raise SetupError(f"No session or file is named '{reference}' (tape {tape.location}). See `calltape sessions`.")
@@ -157,7 +166,7 @@ async def list_calls(
     async with tape.connect() as connection:
         rows = (await connection.execute(query)).mappings().all()
     views = ("asked", "service_asked", "told", "service_told")
-    found = [contents.fill(_call(row), *(_parse(row.get(name)) for name in views)) for row in rows]
+    found = [contents.fill(call_record(row), *(parse(row.get(name)) for name in views)) for row in rows]
     return found[::-1] if after is None else found
 
 
@@ -184,7 +193,7 @@ async def load(tape: Tape, session_id: str) -> Recording:
         stored = [message async for message in _messages(connection, session_id, None)]
         query = _calls().where(call_records.c.session == session_id).order_by(call_records.c.seq)
         rows = (await connection.execute(query)).mappings().all()
-    return contents.assemble(_session(session), map(_call, rows), stored)
+    return contents.assemble(session_record(session), map(call_record, rows), stored)
 
 
 def _calls() -> Select[Any]:
@@ -200,26 +209,33 @@ async def _messages(connection: AsyncConnection, session: str, call: int | None)
     ):
         last = rows[-1]["n"]
         for row in rows:
-            plain = {
-                name: row[name] for name in ("n", "at", "direction", "kind", "method", "call", "answers", "delivery")
-            }
-            views = {"body": _parse(row["whole"]), "service_body": _parse(row["service_body"])}
-            yield MessageRecord(**plain, **views, head=_parse(row["head"]), **(_parse(row["notes"]) or {}))
+            yield message_record(row, row["whole"])
 
 
-def _parse(text: str | None) -> Json:
+def parse(text: str | None) -> Json:
     try:
         return None if text is None else jsontext.parse(text)
     except ValueError:  # edited by hand, which `verify` reports
         return text
 
 
-def _session(row: Row) -> SessionRecord:
+def _known(text: str | None, *names: str) -> dict[str, Any]:
+    fields = parse(text)
+    return {name: fields[name] for name in names if name in fields} if isinstance(fields, dict) else {}
+
+
+def message_record(row: Row, body: str) -> MessageRecord:
+    plain = {name: row[name] for name in ("n", "at", "direction", "kind", "method", "call", "answers", "delivery")}
+    views = {"body": parse(body), "service_body": parse(row["service_body"]), "head": parse(row["head"])}
+    return MessageRecord(**plain, **views, **_known(row["notes"], "literal", "flags"))
+
+
+def session_record(row: Row) -> SessionRecord:
     return SessionRecord(**{name: row[name] for name in SessionRecord.__struct_fields__})
 
 
-def _call(row: Row) -> CallRecord:
-    details = _parse(row["details"]) or {}
+def call_record(row: Row) -> CallRecord:
+    details = _known(row["details"], "rule", "marks", "terms", "approval", "binding", "repeats")
     if approval := details.get("approval"):
         details["approval"] = msgspec.convert(approval, Approval)
     return CallRecord(

@@ -15,7 +15,7 @@ from sqlalchemy import (
     text,
 )
 
-from calltape_proxy.tape.view import calls_view
+from calltape_proxy.tape.view import create_view
 
 REVISION = "1"
 
@@ -111,6 +111,17 @@ call_records = Table(
     sqlite_autoincrement=True,
 )
 
+# Where a pruned session stood, if its proxy may yet add to it.
+remnants = Table(
+    "remnants",
+    metadata,
+    Column("session", Text, primary_key=True),
+    Column("chain", Text, nullable=False),
+    Column("messages", Integer, nullable=False),
+    Column("calls", Integer, nullable=False),
+    Column("seal", Text, nullable=False),
+)
+
 holds = Table(
     "holds",
     metadata,
@@ -160,6 +171,6 @@ upkeep = Table(
 def create(connection: Connection) -> None:
     """A new tape, as every migration in turn would leave it."""
     metadata.create_all(connection, checkfirst=False)
-    connection.exec_driver_sql(calls_view(connection.dialect.name))
+    create_view(connection)
     connection.exec_driver_sql("CREATE TABLE alembic_version (version_num VARCHAR(32) NOT NULL PRIMARY KEY)")
     connection.exec_driver_sql(f"INSERT INTO alembic_version VALUES ('{REVISION}')")

@@ -1,7 +1,10 @@
 """The keyed hashes that make an edit to the tape show. The writer makes them, and `verify` makes them again.
 
 Each message's hash covers the one before it. A call's seal covers its row. A session's seal covers its row, and so
-its last message and its counts. The roll covers the set of sessions.
+its last message and its counts. The roll covers the set of sessions and the entries of the upkeep log.
+
+A scrub leaves a message's link as it is and adds an amendment, which ties the new content to the same place in the
+chain. So a proxy that is still writing the session, and holds the last link in memory, carries on undisturbed.
 """
 
 from collections.abc import Iterable, Mapping
@@ -25,16 +28,31 @@ _session = itemgetter(
     *("started", "active", "ended", "calls", "messages", "chain"),
 )
 _grant = itemgetter("id", "service", "tool", "session", "by", "at")
+_remnant = itemgetter("session", "chain", "messages", "calls")
 _upkeep = itemgetter("at", "action", "detail")
 
 
-def _joined(fields: Iterable[object]) -> str:
+def _joined(fields: tuple[object, ...]) -> str:
     # No field holds a NUL: JSON escapes it, and the writer spells it out in plain text.
-    return "\0".join(map(str, fields))
+    # The count tells a null from the word None.
+    return "\0".join(map(str, (fields.count(None), *fields)))
 
 
 def link(key: Key, previous: str, row: Row) -> str:
     return key.digest("message", previous + _joined(_message(row)))
+
+
+def link_of(row: Row) -> str:
+    """What the next message is chained to."""
+    return str(row["chain"]).partition(".")[0]
+
+
+def amended(key: Key, previous: str, row: Row) -> str:
+    return f"{link_of(row)}.{key.digest('amendment', link_of(row) + link(key, previous, row))}"
+
+
+def follows(key: Key, previous: str, row: Row) -> bool:
+    return bool(row["chain"] == (amended if "." in str(row["chain"]) else link)(key, previous, row))
 
 
 def body(key: Key, text: str) -> str:
@@ -51,6 +69,10 @@ def session(key: Key, row: Row) -> str:
 
 def grant(key: Key, row: Row) -> str:
     return key.digest("grant", _joined(_grant(row)))
+
+
+def remnant(key: Key, row: Row) -> str:
+    return key.digest("remnant", _joined(_remnant(row)))
 
 
 def upkeep(key: Key, row: Row) -> str:

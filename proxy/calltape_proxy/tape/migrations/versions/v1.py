@@ -3,7 +3,7 @@
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Index, Integer, LargeBinary, Text, text
 
-from calltape_proxy.tape.view import calls_view
+from calltape_proxy.tape.view import create_view
 
 revision = "1"
 down_revision = None
@@ -92,6 +92,14 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_table(
+        "remnants",
+        Column("session", Text, primary_key=True),
+        Column("chain", Text, nullable=False),
+        Column("messages", Integer, nullable=False),
+        Column("calls", Integer, nullable=False),
+        Column("seal", Text, nullable=False),
+    )
+    op.create_table(
         "holds",
         Column("id", Text, primary_key=True),
         Column("session", Text, nullable=False),
@@ -128,5 +136,4 @@ def upgrade() -> None:
         Column("detail", Text, nullable=False),
         Column("seal", Text, nullable=False),
     )
-    connection = op.get_bind()
-    connection.exec_driver_sql(calls_view(connection.dialect.name))
+    create_view(op.get_bind())

@@ -1,0 +1,112 @@
+"""`calltape export`: writes a session to a file that can be shared."""
+
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from calltape.cli import output
+from calltape.cli.counting import counted
+from calltape.cli.recordings import SESSION_HELP, load_recording
+from calltape.cli.settings import Settings, load_settings
+from calltape_oracles.leaks import Audit
+from calltape_proxy import log
+from calltape_proxy.errors import SetupError
+from calltape_proxy.key import Key, key_path
+from calltape_proxy.privacy.redactor import Redactor
+from calltape_proxy.tape.again import Again, Leftover
+from calltape_proxy.tape.exports import export_text, parse_export
+from calltape_proxy.tape.records import Recording, as_json
+from calltape_proxy.wire import jsontext
+
+EXAMPLE = "calltape export last -o booking.jsonl\ncalltape export last -o booking.html"
+_BY_SUFFIX = {".har": "har", ".html": "html", ".htm": "html"}
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("session", metavar="SESSION", help=SESSION_HELP)
+    parser.add_argument("-o", "--output", type=Path, required=True, metavar="FILE", help="the file, or - for stdout")
+    parser.add_argument(
+        "--format",
+        type=str.lower,
+        choices=["jsonl", "har", "html"],
+        help="by default from FILE's suffix, else jsonl, which alone can be imported and played back",
+    )
+    output.add_json(parser)
+
+
+async def run(args: Namespace) -> int:
+    settings, path = load_settings(args), args.output
+    form = args.format or _BY_SUFFIX.get(path.suffix.lower(), "jsonl")
+    _check_destination(args, settings)
+    recording = await load_recording(args, args.session)
+    try:
+        text = _render(recording, Redactor(_key(settings), settings.config), form)
+    except Leftover as error:
+        log.say(f"{error} after redaction, so nothing was written. Find it with `calltape show --messages`.")
+        return 1
+    if str(path) == "-":
+        sys.stdout.buffer.write(text.encode())
+        return 0
+    _write(path, text.encode())
+    (audit := Audit()).add(recording)
+    opaque = sum(part.count for part in audit.uninspected() if part.what in ("image", "audio", "blob", "binary"))
+    if args.json:
+        shown = {"session": recording.session.id, "file": str(path), "format": form, "calls": len(recording.calls)}
+        output.print_json(shown | {"uninspected": opaque})
+    else:
+        output.say(f"Wrote {path}: {counted(len(recording.calls), 'call')}, as {form}.")
+    if opaque:
+        log.say(f"It holds {counted(opaque, 'image or other binary part')}, which redaction cannot see into.")
+    return 0
+
+
+def _check_destination(args: Namespace, settings: Settings) -> None:
+    path, tape = args.output, settings.location.path
+    if str(path) == "-" and args.json:
+        raise SetupError("--json and `-o -` both need stdout. Give one of them.")
+    if path.is_dir():
+        raise SetupError(f"{path} is a folder. Name a file, such as {path / 'session.jsonl'}.")
+    own = [tape, key_path(tape), Path(f"{tape}-wal"), Path(f"{tape}-shm")] if tape else []
+    if path.resolve() in [one.resolve() for one in (*own, settings.config_path) if one]:
+        raise SetupError(f"{path} is part of the tape, or the configuration. Choose another -o.")
+
+
+def _key(settings: Settings) -> Key:
+    """The tape's key if it is at hand, so that a value keeps its placeholder. Any other will do."""
+    tape = settings.location.path
+    return settings.key() if os.environ.get("CALLTAPE_KEY") or (tape and key_path(tape).exists()) else Key.random()
+
+
+def _render(recording: Recording, redactor: Redactor, form: str) -> str:
+    text = export_text(recording, redactor)
+    if form == "har":
+        from calltape.reports.har import har
+
+        text = jsontext.dump_text(har(parse_export(text, "The export")), indent=2) + "\n"
+    elif form == "html":
+        from calltape.reports.html import render
+
+        clean = parse_export(text, "The export")
+        records = {"calls": list(map(as_json, clean.calls)), "messages": list(map(as_json, clean.messages))}
+        text = render("session", {"session": as_json(clean.session), **records, "tools": [*clean.catalogue().values()]})
+    Again(redactor).check_file(text)
+    return text
+
+
+def _write(path: Path, data: bytes) -> None:
+    """Whole or not at all, so that a full disk does not cost the file that was there."""
+    if path.exists() and not path.is_file():  # a pipe or a device
+        path.write_bytes(data)
+        return
+    path = path.resolve()
+    draft = path.with_name(f".calltape-{os.getpid()}.part")
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        try:
+            draft.write_bytes(data)
+            draft.replace(path)
+        finally:
+            draft.unlink(missing_ok=True)
+    except OSError as error:
+        raise SetupError(f"Cannot write {path}: {error.strerror}. Choose another -o.") from None

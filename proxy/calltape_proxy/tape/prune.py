@@ -1,0 +1,205 @@
+"""Removes old sessions and reports. It spares open sessions, and altered ones, which are evidence."""
+
+import contextlib
+import time
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+from typing import NamedTuple
+
+from msgspec import Struct
+from sqlalchemy import delete, func, select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from calltape_proxy.config import Retention
+from calltape_proxy.tape import reader, seals, space, upkeep
+from calltape_proxy.tape.database import Tape
+from calltape_proxy.tape.schema import call_records, grants, holds, messages, remnants, reports, sessions
+from calltape_proxy.tape.seals import Row
+from calltape_proxy.tape.verify import session_problems
+from calltape_proxy.tape.writer import update_roll
+from calltape_proxy.wire.jsontext import Json
+
+DAY = 86400
+ABANDONED_AFTER = DAY  # a session with no end that is silent for this long is taken to have lost its proxy
+_STRAGGLERS = 600  # for this long after a session's end, its service's last words may still be recorded
+_ROWS_AT_ONCE = 20_000
+
+
+@dataclass(frozen=True)
+class Choice:
+    """What any of these names is removed."""
+
+    before: float | None = None  # last written before this time
+    max_size: int | None = None  # bytes; the oldest go first
+    sessions: Collection[str] = ()
+    force: bool = False  # open and altered sessions too
+
+    @classmethod
+    def of(cls, retention: Retention) -> "Choice":
+        before = None if retention.days is None else time.time() - retention.days * DAY
+        return cls(before, retention.size_mb and retention.size_mb << 20)
+
+
+class Pruned(Struct):
+    sessions: list[str] = []
+    reports: list[str] = []
+    attachments: int = 0
+    open: list[str] = []  # chosen, but spared
+    altered: list[str] = []  # chosen and failing verification; spared unless forced
+
+
+class _Item(NamedTuple):
+    at: float
+    id: str
+    size: float
+    session: Row | None  # none for a report
+
+
+def is_open(ended: float | None, active: float, now: float) -> bool:
+    return ended is None and active > now - ABANDONED_AFTER
+
+
+async def retain(tape: Tape, retention: Retention, attachments: Path | None = None) -> Pruned:
+    """For a running proxy, now and then. It costs one query when nothing is due."""
+    if retention.days is None and retention.size_mb is None:
+        return Pruned()
+    return await prune(tape, Choice.of(retention), attachments)
+
+
+async def prune(tape: Tape, choice: Choice, attachments: Path | None = None, *, dry_run: bool = False) -> Pruned:
+    """Attachments are removed only from inside that folder, which by default is the tape's."""
+    done, folder = Pruned(), attachments or (tape.location.path and tape.location.path.parent)
+    await tape.check_key()
+    # Sizes are estimates, so the tape is measured again after each round.
+    while chosen := await _choose(tape, choice, done):
+        done.sessions += [item.id for item in chosen if item.session and dry_run]
+        done.reports += (old_reports := [item.id for item in chosen if not item.session])
+        if dry_run:
+            break
+        for group in _groups([item.session for item in chosen if item.session]):
+            done.sessions += await _remove_sessions(tape, group, done.altered)
+        done.attachments += await _remove_reports(tape, old_reports, folder)
+        await space.drop_unused_bodies(tape)
+    if not dry_run and (done.sessions or done.reports):
+        await space.release(tape)
+    return done
+
+
+async def _choose(tape: Tape, choice: Choice, done: Pruned) -> list[_Item]:
+    used = 0 if choice.max_size is None else await space.used(tape)
+    too_big = choice.max_size is not None and used > choice.max_size
+    items = await _items(tape, choice, everything=too_big)
+    estimate = sum(item.size for item in items)
+    # PostgreSQL's own figure counts deleted rows, and would never be met.
+    scale = used / estimate if tape.is_sqlite and estimate else 1
+    excess = estimate * scale - (choice.max_size or 0) if too_big else 0
+    passed, chosen, now = {*done.open, *done.altered}, [], time.time()
+    # What is named goes first, since that may be enough.
+    for item in sorted(items, key=lambda item: (not _is_named(item, choice), item.at)):
+        if item.id in passed or not (_is_named(item, choice) or excess > 0):
+            continue
+        if item.session and not await _may_go(tape, item.session, choice, done, now):
+            continue
+        chosen.append(item)
+        excess -= item.size * scale
+    return chosen
+
+
+def _is_named(item: _Item, choice: Choice) -> bool:
+    return item.id in choice.sessions or (choice.before is not None and item.at < choice.before)
+
+
+async def _items(tape: Tape, choice: Choice, *, everything: bool) -> list[_Item]:
+    sizes = await space.by_session(tape) if everything else {}
+    of_sessions, of_reports = select(sessions), select(reports.c.at, reports.c.id, func.length(reports.c.body))
+    if not everything:
+        of_sessions = of_sessions.where((sessions.c.active < (choice.before or 0)) | sessions.c.id.in_(choice.sessions))
+        of_reports = of_reports.where(reports.c.at < (choice.before or 0))
+    async with tape.connect() as connection:
+        rows = (await connection.execute(of_sessions)).mappings()
+        items = [_Item(row["active"], row["id"], sizes.get(row["id"], 0), row) for row in rows]
+        return items + [_Item(at, id_, size, None) for at, id_, size in await connection.execute(of_reports)]
+
+
+async def _may_go(tape: Tape, session: Row, choice: Choice, done: Pruned, now: float) -> bool:
+    if is_open(session["ended"], session["active"], now) and not choice.force:
+        done.open.append(session["id"])
+        return False
+    async with tape.read() as connection:
+        if not await _unchanged(connection, [session]):  # written to, or pruned by another, since it was listed
+            return False
+        if await session_problems(connection, tape.key, session):
+            done.altered.append(session["id"])
+            return choice.force
+    return True
+
+
+async def _unchanged(connection: AsyncConnection, rows: list[Row]) -> list[Row]:
+    query = select(sessions.c.id, sessions.c.seal).where(sessions.c.id.in_([row["id"] for row in rows]))
+    seals_now = {id_: seal for id_, seal in await connection.execute(query)}  # noqa: C416 - a result is no mapping
+    return [row for row in rows if seals_now.get(row["id"]) == row["seal"]]
+
+
+def _groups(rows: list[Row]) -> Iterator[list[Row]]:
+    """Few enough for one transaction not to keep proxies waiting."""
+    group: list[Row] = []
+    size = 0
+    for row in rows:
+        group.append(row)
+        size += max(row["messages"], 50)
+        if size >= _ROWS_AT_ONCE:
+            yield group
+            group, size = [], 0
+    if group:
+        yield group
+
+
+async def _remove_sessions(tape: Tape, rows: list[Row], altered: list[str]) -> list[str]:
+    async with tape.write() as connection:
+        rows = await _unchanged(connection, rows)
+        ids = [row["id"] for row in rows]
+        for table in (messages, call_records, holds, grants, remnants):
+            await connection.execute(delete(table).where(table.c.session.in_(ids)))
+        await connection.execute(delete(sessions).where(sessions.c.id.in_(ids)))
+        # A proxy that goes on with a session chains to its last message, so that link is kept, and stays on the roll.
+        unsure = {row["id"]: row for row in rows if (row["ended"] or time.time()) > time.time() - _STRAGGLERS}
+        for id_, row in unsure.items():
+            remnant = {"session": id_, **{name: row[name] for name in ("chain", "messages", "calls")}}
+            await connection.execute(remnants.insert().values(**remnant, seal=seals.remnant(tape.key, remnant)))
+        if ids:
+            await update_roll(tape, connection, [id_ for id_ in ids if id_ not in unsure])
+            await upkeep.log(tape, connection, "prune", {"sessions": ids, "altered": sorted({*ids} & {*altered})})
+    return ids
+
+
+async def _remove_reports(tape: Tape, ids: list[str], folder: Path | None) -> int:
+    removed, left = 0, iter(ids)
+    while group := list(islice(left, 100)):
+        async with tape.write() as connection:
+            gone = (
+                await connection.scalars(delete(reports).where(reports.c.id.in_(group)).returning(reports.c.body))
+            ).all()
+            await upkeep.log(tape, connection, "prune", {"reports": group})
+        if folder:
+            removed += sum(_unlink(folder, name) for body in gone for name in _attachments(reader.parse(body)))
+    return removed
+
+
+def _attachments(report: Json) -> list[str]:
+    runs = report.get("scenarios") if isinstance(report, dict) else None
+    return [str(name) for run in runs or () if isinstance(run, dict) for name in run.get("attachments") or ()]
+
+
+def _unlink(folder: Path, name: str) -> bool:
+    """Reports are not sealed, and on a shared tape anyone may have written one. So only a picture of ours goes."""
+    with contextlib.suppress(OSError, ValueError):
+        folder = folder.resolve()
+        path = (folder / name).resolve()
+        if path.suffix == ".png" and folder in path.parent.parents:
+            path.unlink()
+            with contextlib.suppress(OSError):
+                path.parent.rmdir()
+            return True
+    return False

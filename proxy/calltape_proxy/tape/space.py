@@ -1,0 +1,102 @@
+"""How much room a tape takes, and giving back what its deleted rows took."""
+
+import asyncio
+import time
+from collections import Counter
+from typing import Any
+
+from sqlalchemy import ColumnElement, delete, exists, func, select
+
+from calltape_proxy.tape.database import PATIENCE, Tape
+from calltape_proxy.tape.failures import TapeBusy
+from calltape_proxy.tape.schema import bodies, call_records, messages, metadata
+
+_ROW = 200  # the bytes of a row besides its text, with its index entries, roughly
+_PAGES_AT_ONCE = 4096
+
+
+async def used(tape: Tape) -> int:
+    """Bytes. On PostgreSQL this includes deleted rows, until the tables are rewritten."""
+    if tape.is_sqlite:
+        query = "SELECT (page_count - freelist_count) * page_size"
+        query += " FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+    else:
+        query = "SELECT " + " + ".join(f"pg_total_relation_size('{name}')" for name in metadata.tables)
+    async with tape.connect() as connection:
+        return int((await connection.exec_driver_sql(query)).scalar_one())
+
+
+async def by_session(tape: Tape) -> Counter[str]:
+    """An estimate in bytes. A shared body is divided among the messages that use it."""
+    m = messages.c
+    uses = select(m.shared, func.count().label("uses")).where(m.shared.is_not(None)).group_by(m.shared).subquery()
+    shares = select(bodies.c.digest, (func.length(bodies.c.text) // uses.c.uses).label("share"))
+    share = shares.join_from(bodies, uses, uses.c.shared == bodies.c.digest).subquery()
+    own = _length(m.body) + _length(m.service_body) + _length(m.head) + _ROW
+    sizes: Counter[str] = Counter()
+    async with tape.read() as connection:
+        for query in (
+            select(m.session, func.sum(own)).group_by(m.session),
+            select(m.session, func.sum(share.c.share)).join(share, share.c.digest == m.shared).group_by(m.session),
+            select(call_records.c.session, func.count() * _ROW).group_by(call_records.c.session),
+        ):
+            sizes.update({session: int(size) for session, size in await connection.execute(query)})
+    return sizes
+
+
+def _length(column: ColumnElement[Any]) -> ColumnElement[int]:
+    return func.coalesce(func.length(column), 0)
+
+
+async def drop_unused_bodies(tape: Tape) -> None:
+    async with tape.write() as connection:
+        await connection.execute(delete(bodies).where(~exists().where(messages.c.shared == bodies.c.digest)))
+
+
+async def release(tape: Tape) -> None:
+    """Frees room in short steps, so that proxies are not kept waiting. PostgreSQL keeps that room for new rows."""
+    if not tape.is_sqlite:
+        await _alone(tape, f"VACUUM {', '.join(metadata.tables)}")
+        return
+    async with tape.connect() as connection:
+        free = int((await connection.exec_driver_sql("PRAGMA freelist_count")).scalar_one())
+    for _ in range(0, free, _PAGES_AT_ONCE):
+        await _alone(tape, f"PRAGMA incremental_vacuum({_PAGES_AT_ONCE})")
+    await _empty_wal(tape, patience=0)
+
+
+async def rewrite(tape: Tape) -> bool:
+    """Writes the live rows afresh, so that no trace of others is left. False if a reader pins the old pages."""
+    if tape.is_sqlite:
+        await _alone(tape, "VACUUM")
+        return await _empty_wal(tape, PATIENCE)
+    for name in metadata.tables:
+        await _alone(tape, f"VACUUM (FULL, ANALYZE) {name}")  # the planner's statistics hold samples of rows
+    return True
+
+
+async def _alone(tape: Tape, statement: str) -> None:
+    """For a statement that cannot be in a transaction."""
+    deadline = time.monotonic() + PATIENCE
+    while True:
+        try:
+            async with tape.connect() as connection:
+                if tape.is_sqlite:  # `execute` would stop an incremental vacuum after its first page
+                    driver: Any = (await connection.get_raw_connection()).driver_connection
+                    await driver.executescript(statement)
+                else:
+                    await connection.exec_driver_sql(statement)
+            return
+        except TapeBusy:
+            if time.monotonic() > deadline:
+                raise
+
+
+async def _empty_wal(tape: Tape, patience: float) -> bool:
+    deadline = time.monotonic() + patience
+    while True:
+        async with tape.connect() as connection:
+            busy = (await connection.exec_driver_sql("PRAGMA wal_checkpoint(TRUNCATE)")).scalar()
+        if not busy or time.monotonic() > deadline:
+            return not busy
+        await asyncio.sleep(0.2)  # writers wait while a checkpoint does

@@ -1,0 +1,36 @@
+"""The sealed log of what was done to the tape besides recording: each import, scrub and prune."""
+
+import time
+
+from msgspec import Struct
+from sqlalchemy import select
+from sqlalchemy.ext.asyncio import AsyncConnection
+
+from calltape_proxy.tape import seals
+from calltape_proxy.tape.database import Tape
+from calltape_proxy.tape.schema import upkeep
+from calltape_proxy.tape.writer import update_roll
+from calltape_proxy.wire import jsontext
+from calltape_proxy.wire.jsontext import Json
+
+
+class Entry(Struct):
+    at: float
+    action: str
+    detail: Json
+
+
+async def log(tape: Tape, connection: AsyncConnection, action: str, detail: dict[str, Json]) -> None:
+    """In the transaction that makes the change. `detail` holds ids and counts, and nothing from traffic."""
+    row = {"at": time.time(), "action": action, "detail": jsontext.dump_text(detail)}
+    seal = seals.upkeep(tape.key, row)
+    await connection.execute(upkeep.insert().values(**row, seal=seal))
+    await update_roll(tape, connection, [seal])
+
+
+async def entries(tape: Tape) -> list[Entry]:
+    """Oldest first, and only those whose seal holds."""
+    async with tape.connect() as connection:
+        rows = (await connection.execute(select(upkeep).order_by(upkeep.c.id))).mappings().all()
+    sealed = (row for row in rows if row["seal"] == seals.upkeep(tape.key, row))
+    return [Entry(row["at"], row["action"], jsontext.parse(row["detail"])) for row in sealed]
