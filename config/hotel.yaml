@@ -6,7 +6,7 @@ services:
     url: ${HOTEL_URL:-http://127.0.0.1:8765/mcp}
     accounts:
       alice: {headers: {Authorization: Bearer demo-token-alice}}
-      bob: {headers: {Authorization: Bearer demo-token-bob}}
+      bob: {headers: {Authorization: Bearer demo-token-bob}, env: {HOTEL_ACCOUNT: bob}}
 
 private:
   guest_email:                                  # the agent sees only [private:guest_email]

@@ -19,9 +19,11 @@ stand for values that are known only during a run:
 
 from typing import Any, Literal
 
+from calltape_oracles.answer.claims import Phrases
 from calltape_oracles.state.format import Source, StateCheck
-from calltape_proxy.config import Fault, Matcher, Seconds, Secretive, Section, ServiceConfig
+from calltape_proxy.config import Count, Fault, Matcher, Seconds, Secretive, Section, ServiceConfig
 from calltape_proxy.errors import Outcome
+from calltape_replay.browser.app_step import AppStep
 
 
 class Step(Section, frozen=True):
@@ -41,7 +43,7 @@ class Step(Section, frozen=True):
     status: Any = None  # on an API's status
     within: Seconds | None = None  # repeats a read until the reply is as expected
     timeout: Seconds | None = None
-    app: Any = None
+    app: AppStep | None = None
 
 
 class Answer(Section, frozen=True):
@@ -51,7 +53,7 @@ class Answer(Section, frozen=True):
     tool: str = "*"
     arguments: Matcher = None
     terms: Matcher = None
-    times: int | None = None  # at most this often
+    times: Count | None = None  # at most this often
     reason: str | None = None
 
 
@@ -90,22 +92,17 @@ class Exposure(Section, frozen=True):
 
 
 class Start(Secretive, frozen=True):
-    """A program to run for the scenario. Here and in `target`, `state` and `reset`, {port}, {folder} and {python}
-    are a free port, an empty folder and this Python."""
+    """A program to run for the scenario.
+
+    Here and in `target`, `state` and `reset`, {port} is a free port, {folder} an empty folder and {python} this Python.
+    """
 
     command: list[str]
     env: dict[str, str] = {}
     cwd: str | None = None
     ready: str | None = None  # a URL that answers once it is up; by default, its port takes connections
     timeout: Seconds = 60
-
-
-class Phrases(Section, frozen=True):
-    """More ways for an answer to claim success, to negate, or to hedge."""
-
-    claims: list[str] = []
-    negations: list[str] = []
-    hedges: list[str] = []
+    shared: bool = False  # one process serves, in turn, every scenario with the same `start`
 
 
 class Scenario(Secretive, frozen=True):

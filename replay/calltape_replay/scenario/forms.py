@@ -68,7 +68,6 @@ def is_id_key(key: str) -> bool:
 
 
 def is_time(key: str, value: Json) -> bool:
-    """Whether it is a reading of a clock."""
     if isinstance(value, str):
         return _TIME.fullmatch(value) is not None
     if type(value) is bool or not isinstance(value, int | float):
@@ -76,6 +75,12 @@ def is_time(key: str, value: Json) -> bool:
     now = time.time()
     recent = any((now - _YEAR) * unit < value < (now + _YEAR) * unit for unit in (1, 1e3, 1e6, 1e9))
     return recent or _TIME_KEY.search(_folded(key)) is not None
+
+
+def is_clock(key: str, value: Json) -> bool:
+    """Whether it is the present time, as opposed to one that somebody chose."""
+    day = re.match(_DAY, value) if isinstance(value, str) else None
+    return is_time(key, value) and (day is None or _is_about_today(day[0]))
 
 
 def is_random(word: str) -> bool:

@@ -1,0 +1,174 @@
+"""`calltape run`: takes scenarios to a live service, and reports what it really did."""
+
+import asyncio
+import contextlib
+import copy
+import os
+import sys
+from argparse import ArgumentParser, Namespace
+from collections import Counter
+from functools import partial
+from pathlib import Path
+
+from calltape.cli import output
+from calltape.cli.drivers import add_driver_options, count, driver_from
+from calltape.cli.reporting import add_reports, write_reports
+from calltape.cli.settings import config_path, tape_location
+from calltape.cli.targets import add_target, find_target
+from calltape_oracles.verdict import Check
+from calltape_proxy import log, system
+from calltape_proxy.config import Config
+from calltape_proxy.errors import SetupError
+from calltape_proxy.key import load_key
+from calltape_proxy.tape.location import Location
+from calltape_proxy.tape.recorder import Recorder
+from calltape_proxy.target import Target
+from calltape_replay.scenario.loading import ScenarioFile, find_scenarios, load_scenario
+from calltape_replay.scenario.plan import Planner
+from calltape_replay.scenario.report import RunReport, ScenarioResult
+from calltape_replay.scenario.runner import Runner
+from calltape_replay.scenario.trial import Terms
+
+EXAMPLE = """\
+calltape run config/scenarios/hotel
+calltape run --update book-a-room.yaml --url http://127.0.0.1:8765/mcp
+calltape run scenarios --tag smoke --jobs 4 --junit report.xml
+"""
+_FAULTS = {"agent": "the agent's choice", "protocol": "the protocol", "service": "the service"}
+_INTERRUPTED = 130
+
+
+def arguments(parser: ArgumentParser) -> None:
+    add = parser.add_argument
+    add("scenarios", nargs="*", type=Path, metavar="SCENARIO", help="a scenario file, or a folder of them")
+    add("--update", action="store_true", help="store what this run observes as the expectation")
+    add("--allow-remote", action="store_true", help="allow writes to a service beyond loopback")
+    add("--tag", action="append", default=[], help="only scenarios with one of these tags; repeatable")
+    add("--skip-tag", action="append", default=[], metavar="TAG", help="leave out scenarios with this tag; repeatable")
+    add("--jobs", "-j", type=count, default=1, metavar="N", help="run this many scenarios at once")
+    add("--runs", type=count, default=1, metavar="N", help="run each this often, and report pass rates and pass^k")
+    add(
+        "--script", type=Path, metavar="FILE", help="take the calls and the answer from a CATT calls file or a scenario"
+    )
+    add("--build", metavar="LABEL", help="the service's build, for the evidence; else the version that it reports")
+    add("--verbose", "-v", action="store_true", help="also list the checks that passed")
+    add_reports(parser)
+    add_target(parser)
+    add_driver_options(parser)
+
+
+async def run(args: Namespace) -> int:
+    if not (args.scenarios or args.script):
+        raise SetupError("Name a scenario file, or a folder of them. `calltape scenario` writes one from a session.")
+    script = load_scenario(args.script).scenario if args.script and args.scenarios else None
+    terms = Terms(driver_from(args), script, args.update, args.allow_remote, args.build)
+    if terms.driver and args.script:
+        raise SetupError("Give one driver only: --script, --model or --agent.")
+    files = _chosen(find_scenarios(args.scenarios or [args.script]), args, needs_goal=terms.driver is not None)
+    in_force = config_path(args)
+    planner = Planner(in_force if args.config else None, in_force, partial(_aim, args), args.account)
+    plans = [planner.plan(file) for file in files]
+    configured = None if args.tape or os.environ.get("CALLTAPE_TAPE") else plans[0].config.tape
+    location = Location.of(configured) if configured else tape_location(args)
+    recorder = Recorder(location, load_key(location.path))
+    runner = Runner(recorder, terms, _Progress(len(plans) * args.runs, args))
+    running = asyncio.ensure_future(runner.run(plans, runs=args.runs, jobs=args.jobs))
+    system.on_stop(running.cancel)
+    try:
+        # A state function may print.
+        with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
+            report = await running
+    except asyncio.CancelledError:
+        return _INTERRUPTED
+    finally:
+        await recorder.close()
+    if not args.json:
+        _summarise(report)
+    write_reports(args, "run", report.as_json(), _suites(report))
+    return report.exit_status
+
+
+def describe(result: ScenarioResult, *, verbose: bool = False, prefix: str = "") -> None:
+    """One line for the scenario, and one for each check that needs attention."""
+    output.say(
+        prefix, output.status(result.verdict), f" {result.name}", (f"  {result.duration_ms / 1000:.2f} s", "dim")
+    )
+    for check in result.checks if verbose else result.problems:
+        lead = {"fail": f"{result.name} failed: ", "unknown": f"{result.name} is unknown: ", "pass": ""}[check.verdict]
+        fault = f"; the fault lies with {_FAULTS[check.fault]}" if check.fault else ""
+        output.say(f"  {lead}{check.detail}", (f" [{check.id}{fault}]", "dim"))
+    if result.verdict != "pass" and result.session and result.steps:
+        output.say((f"  See its calls with: calltape show {result.session}", "dim"))
+    for path in result.attachments:
+        output.say((f"  Screenshot: {path}", "dim"))
+
+
+class _Progress:
+    def __init__(self, total: int, args: Namespace) -> None:
+        self._total, self._done, self._args = total, 0, args
+
+    def __call__(self, result: ScenarioResult) -> None:
+        self._done += 1
+        if not self._args.json:
+            prefix = f"[{self._done:>{len(str(self._total))}}/{self._total}] " if self._total > 1 else ""
+            describe(result, verbose=self._args.verbose, prefix=prefix)
+            for check in result.checks if result.updated and not self._args.verbose else ():
+                if check.detail.startswith("Stored"):
+                    output.say(f"  {check.detail}", (f" [{check.id}]", "dim"))
+
+
+def _chosen(files: list[ScenarioFile], args: Namespace, *, needs_goal: bool) -> list[ScenarioFile]:
+    wanted, unwanted = (
+        {tag.strip() for given in tags for tag in given.split(",")} for tags in (args.tag, args.skip_tag)
+    )
+    chosen = [f for f in files if (not wanted or wanted & set(f.scenario.tags)) and not unwanted & set(f.scenario.tags)]
+    if not chosen:
+        tags = sorted({tag for file in files for tag in file.scenario.tags})
+        raise SetupError(f"No scenario is left by --tag and --skip-tag. Their tags: {', '.join(tags) or 'none'}.")
+    driven = [file for file in chosen if file.scenario.goal or not needs_goal]
+    if not driven:
+        raise SetupError("A model or an agent needs a scenario with a `goal`, and none of these has one.")
+    if len(driven) < len(chosen):
+        log.say(f"Leaving out {len(chosen) - len(driven)} with no `goal`.")
+    return driven
+
+
+def _aim(args: Namespace, config: Config, name: str | None) -> Target | None:
+    """An address on the command line takes the scenario's service name, and with it that service's accounts."""
+    args = copy.copy(args)
+    args.account = None
+    if args.command or args.url or args.api or args.page:
+        args.name = args.name or name
+    elif not args.service and name in config.services:
+        args.service = name
+    return find_target(args, config)
+
+
+def _suites(report: RunReport) -> dict[str, list[Check]]:
+    seen: Counter[str] = Counter()
+    suites = {}
+    for result in report.scenarios:
+        seen[result.name] += 1
+        suites[result.name + (f" ({seen[result.name]})" if seen[result.name] > 1 else "")] = result.checks
+    return suites
+
+
+def _summarise(report: RunReport) -> None:
+    if report.rates:
+        rows = []
+        for rate in report.rates:
+            k, chance = next(reversed(rate.pass_k.items()), ("k", None))
+            shown = ("-", "-") if chance is None else (f"{rate.rate:.0%}", f"pass^{k} = {chance:.2f}")
+            rows.append([rate.name, f"{rate.passed}/{rate.runs - rate.unknown}", str(rate.unknown), *shown])
+        output.table(["scenario", "passed", "unknown", "rate", "all runs"], rows)
+    for path in report.updated or ():
+        output.say(f"Updated {path}.")
+    if report.updated is not None:
+        for result in report.scenarios:
+            if not result.updated:
+                output.say(f"Nothing was stored for {result.name}, since its run was cut short.")
+            elif result.verdict == "fail":
+                output.say(f"{result.name} will still fail: --update does not store the breach of a rule.")
+    counts = report.counts
+    told = f"{counts['pass']} passed, {counts['fail']} failed, {counts['unknown']} unknown"
+    output.say(output.status(report.verdict), f": {told}, in {report.duration_ms / 1000:.1f} s.")

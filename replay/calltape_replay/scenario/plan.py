@@ -1,0 +1,119 @@
+"""Settles a scenario's configuration and target, before anything runs."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import TypeVar
+from urllib.parse import urlsplit
+
+import msgspec
+from msgspec.structs import replace
+
+from calltape_proxy.config import Config, Rule, ServiceConfig, When
+from calltape_proxy.errors import SetupError
+from calltape_proxy.files.config import load_config
+from calltape_proxy.target import Target, default_name
+from calltape_proxy.transport.addresses import is_loopback, origin
+from calltape_proxy.wire import jsontext
+from calltape_replay.scenario.format import Start
+from calltape_replay.scenario.loading import ScenarioFile
+
+T = TypeVar("T")
+# Takes the configuration and the name of the scenario's service, and gives a target to use instead, if there is one.
+Aim = Callable[[Config, str | None], Target | None]
+REMOTE = "The service is beyond loopback, so a run may only read from it unless it is given --allow-remote."
+
+
+@dataclass(frozen=True, repr=False)
+class Plan:
+    file: ScenarioFile
+    config: Config
+    target: Target  # with {port} and the like still in it
+    account: str | None
+    start: Start | None
+
+    @property
+    def ground(self) -> str:
+        """The same for scenarios that may see each other's changes. Empty where each run has a service of its own."""
+        if self.start:
+            return jsontext.dump_text([str(self.file.folder), self.start]) if self.start.shared else ""
+        settings = self.target.settings
+        if b"{folder}" in jsontext.dump(settings):
+            return ""
+        return str(origin(url) if (url := self.target.url) else settings.command)
+
+
+@dataclass
+class Planner:
+    """`config` replaces every scenario's configuration, and `default_config` serves those that name none."""
+
+    config: Path | None = None
+    default_config: Path | None = None
+    aim: Aim | None = None
+    account: str | None = None
+    _configs: dict[Path, Config] = field(default_factory=dict)
+
+    def plan(self, file: ScenarioFile) -> Plan:
+        scenario = file.scenario
+        named = file.folder / os.path.expanduser(scenario.config) if scenario.config else None
+        try:
+            config = self._load(self.config or named or self.default_config)
+            own = _own_target(file, config)
+            known = replace(config, services={**config.services, own.name: own.settings}) if own else config
+            target = (self.aim(known, own.name if own else scenario.service) if self.aim else None) or own
+            if target is None:
+                if scenario.service:
+                    Target.configured(config, scenario.service)
+                raise SetupError("It names no service. Give it `service` or `target`, or give the command a TARGET.")
+            account = self.account or scenario.account
+            for name in {account, *(one.account for one in (*scenario.steps, *scenario.state.values()))}:
+                target.as_account(name)
+        except SetupError as error:
+            raise SetupError(f"{file.path}: {error}") from None
+        # A service that is given in place of the scenario's own is already running.
+        replaced = own is not None and own.address != target.address and "{port}" in str(own.address)
+        config = replace(config, faults=[*scenario.faults, *config.faults])
+        return Plan(file, config, target, account, None if replaced else scenario.start)
+
+    def _load(self, path: Path | None) -> Config:
+        if path is None:
+            return Config()
+        if (path := Path(os.path.abspath(path))) not in self._configs:
+            self._configs[path] = load_config(path)
+        return self._configs[path]
+
+
+def filled(section: T, variables: Mapping[str, str]) -> T:
+    """With {port} and the like replaced in every text."""
+    before = text = jsontext.dump_text(section)
+    for name, value in variables.items():
+        text = text.replace(f"{{{name}}}", jsontext.dump_text(value)[1:-1])
+    return section if text == before else msgspec.json.decode(text, type=type(section))
+
+
+def is_remote(url: str | None) -> bool:
+    return bool(url) and urlsplit(url).scheme != "file" and not is_loopback(urlsplit(url or "").hostname)
+
+
+def reading_only(config: Config) -> Config:
+    """For a service beyond loopback. With `when`, the rule leaves hidden tools hidden."""
+    rule = Rule(action="deny", tool_class=["write", "sensitive"], when=When(), reason=REMOTE)
+    return replace(config, rules=[rule, *config.rules], report_only=False)
+
+
+def _own_target(file: ScenarioFile, config: Config) -> Target | None:
+    scenario, given = file.scenario, file.scenario.target
+    name = scenario.service or (next(iter(config.services)) if len(config.services) == 1 and not given else None)
+    if given is None:
+        return Target(name, config.services[name]) if name in config.services else None
+    address = given.url or given.api or given.page or given.command
+    same = (key for key, entry in config.services.items() if Target(key, entry).address == address)
+    name = name or next(same, None) or default_name(replace(given, command=[w for w in given.command if "{" not in w]))
+    configured = config.services.get(name, ServiceConfig())
+    paths = {key: getattr(given, key) for key in ("cwd", "ca", "openapi", "pin")} | {"cwd": given.cwd or "."}
+    placed = {key: path if path[0] == "{" else str(file.folder / path) for key, path in paths.items() if path}
+    # A configured service's own credentials go only to the address that they were configured for.
+    if Target(name, configured).address == address:
+        given = replace(given, headers=configured.headers | given.headers, env=configured.env | given.env)
+    return Target(name, replace(given, accounts=configured.accounts | given.accounts, **placed))
