@@ -1,0 +1,98 @@
+"""`calltape playback`: serves a recording in place of its service."""
+
+from argparse import ArgumentParser, Namespace
+from asyncio import Event
+from collections.abc import Callable
+
+from calltape.cli import serving
+from calltape.cli.recordings import SESSION_HELP, load_recording
+from calltape.cli.settings import load_settings
+from calltape_proxy import log
+from calltape_proxy.config import ServiceConfig
+from calltape_proxy.errors import SetupError
+from calltape_proxy.pipeline.proxy import Proxy
+from calltape_proxy.pipeline.session import Session
+from calltape_proxy.tape.records import SessionRecord
+from calltape_proxy.target import Target
+from calltape_proxy.transport.stdio_agent import StdioAgent
+from calltape_proxy.wire.message import Head
+from calltape_replay.playback.service import Playback
+
+EXAMPLE = """\
+calltape playback last
+calltape playback --listen 127.0.0.1:8080 booking.jsonl --ignore idempotency_key
+"""
+
+
+def arguments(parser: ArgumentParser) -> None:
+    parser.add_argument("session", metavar="SESSION", help=SESSION_HELP)
+    add = parser.add_argument
+    add("--ignore", action="append", default=[], metavar="NAME", help="match whatever the argument of this name is")
+    add("--strict", action="store_true", help="exit with status 1 if any request missed")
+    serving.add_listener(parser)
+
+
+async def run(args: Namespace) -> int:
+    # The service is not reached, so its credentials need not be set. Private values that are set stay off the tape.
+    try:
+        settings = load_settings(args)
+    except SetupError:
+        settings = load_settings(args, secrets=False)
+    recording = await load_recording(args, args.session)
+    recorded = recording.session
+    if recorded.protocol == "api" and not args.listen:
+        raise SetupError("This is a recording of an API, whose clients speak HTTP. Add --listen 127.0.0.1:8080.")
+    status = 0
+    async with serving.running(settings, settings.config, "playback") as (proxy, stop):
+        playback = Playback(
+            recording,
+            proxy.redactor,
+            ignore=args.ignore,
+            on_miss=lambda miss: log.say(miss.text),
+            scheme="https" if args.tls_cert else "http",
+        )
+
+        def announce(where: str) -> None:
+            calls = f"{len(recording.calls)} call{'s' * (len(recording.calls) != 1)}"
+            serving.announce(settings, f"Playing back {calls} of session {recorded.id} {where}")
+
+        if args.listen:
+            await _listen(args, proxy, stop, recorded, playback, announce)
+        else:
+            session = Session(proxy, recorded.service, _address(recorded), label=args.label)
+            agent = StdioAgent(session, playback, stop)
+            await agent.open()
+            announce("on stdio.")
+            status = await agent.serve()
+    if count := len(playback.misses):
+        log.say(f"{count} request{'s' * (count != 1)} had no answer in the recording.")
+    return status or int(args.strict and count > 0)
+
+
+async def _listen(
+    args: Namespace,
+    proxy: Proxy,
+    stop: Event,
+    recorded: SessionRecord,
+    playback: Playback,
+    announce: Callable[[str], None],
+) -> None:
+    from calltape_proxy.transport.connections import Connections
+    from calltape_proxy.transport.host import Host
+
+    is_api, address = recorded.protocol == "api", _address(recorded)
+    target = Target(recorded.service, ServiceConfig(api=address) if is_api else ServiceConfig(url=address))
+    clients: dict[tuple[str | None, ...], Playback] = {}
+
+    def conversation(head: Head) -> Playback:
+        if not is_api:
+            return playback.fresh()
+        # An API's client that signs in midway gets a new connection, but must not lose its place.
+        return clients.setdefault((head.get("calltape-session"), head.get("user-agent")), playback.fresh())
+
+    host = Host(Connections(proxy, target, args.label), conversation)
+    await serving.listen(args, proxy, stop, {"": host}, lambda at: announce(f"at {at}{'' if is_api else '/mcp'} "))
+
+
+def _address(recorded: SessionRecord) -> str:
+    return f"playback:{recorded.id}"

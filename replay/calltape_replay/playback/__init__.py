@@ -1,0 +1,1 @@
+"""Serves a recording in place of its service."""
