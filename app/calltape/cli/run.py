@@ -7,6 +7,7 @@ import os
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
+from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
@@ -24,7 +25,7 @@ from calltape_proxy.tape.location import Location
 from calltape_proxy.tape.recorder import Recorder
 from calltape_proxy.target import Target
 from calltape_replay.scenario.loading import ScenarioFile, find_scenarios, load_scenario
-from calltape_replay.scenario.plan import Planner
+from calltape_replay.scenario.plan import Plan, Planner
 from calltape_replay.scenario.report import RunReport, ScenarioResult
 from calltape_replay.scenario.runner import Runner
 from calltape_replay.scenario.trial import Terms
@@ -68,11 +69,8 @@ async def run(args: Namespace) -> int:
     in_force = config_path(args)
     planner = Planner(in_force if args.config else None, in_force, partial(_aim, args), args.account)
     plans = [planner.plan(file) for file in files]
-    configured = None if args.tape or os.environ.get("CALLTAPE_TAPE") else plans[0].config.tape
-    location = Location.of(configured) if configured else tape_location(args)
-    recorder = Recorder(location, load_key(location.path))
-    runner = Runner(recorder, terms, _Progress(len(plans) * args.runs, args))
-    running = asyncio.ensure_future(runner.run(plans, runs=args.runs, jobs=args.jobs))
+    progress = _Progress(len(plans) * args.runs, args)
+    running = asyncio.ensure_future(run_plans(plans, terms, args, runs=args.runs, jobs=args.jobs, on_result=progress))
     system.on_stop(running.cancel)
     try:
         # A state function may print.
@@ -80,12 +78,29 @@ async def run(args: Namespace) -> int:
             report = await running
     except asyncio.CancelledError:
         return _INTERRUPTED
-    finally:
-        await recorder.close()
     if not args.json:
         _summarise(report)
     write_reports(args, "run", report.as_json(), _suites(report))
     return report.exit_status
+
+
+async def run_plans(
+    plans: list[Plan],
+    terms: Terms,
+    args: Namespace,
+    *,
+    runs: int,
+    jobs: int,
+    on_result: Callable[[ScenarioResult], None],
+) -> RunReport:
+    """On the tape that `args` or the environment names, else that of the first scenario's configuration."""
+    configured = None if args.tape or os.environ.get("CALLTAPE_TAPE") else plans[0].config.tape
+    location = Location.of(configured) if configured else tape_location(args)
+    recorder = Recorder(location, load_key(location.path))
+    try:
+        return await Runner(recorder, terms, on_result).run(plans, runs=runs, jobs=jobs)
+    finally:
+        await recorder.close()
 
 
 def describe(result: ScenarioResult, *, verbose: bool = False, prefix: str = "") -> None:

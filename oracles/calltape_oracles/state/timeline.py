@@ -1,9 +1,10 @@
 """The readings of one source during a run: before the first call, and after each."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 
+from calltape_oracles.forms import is_clock
 from calltape_oracles.state import places
 from calltape_oracles.state.changes import Change, changes
 from calltape_oracles.state.sources import Reader, Unreadable
@@ -21,11 +22,8 @@ class Reading:
 
 @dataclass(repr=False)
 class Timeline:
-    """`is_clock(key, value)` tells a reading of a clock, whose moving on is no change."""
-
     name: str
     reader: Reader
-    is_clock: Callable[[str, Json], bool] = lambda key, value: False
     readings: list[Reading] = field(default_factory=list)
     restless: set[str] = field(default_factory=set)  # values that change with no call, such as a count of requests
 
@@ -46,7 +44,7 @@ class Timeline:
         await self.read()
 
     def changes(self, before: Json, after: Json, at: str = "") -> list[Change]:
-        """Those that mean something."""
+        """Those that mean something: a clock that moves on is no change."""
         return [change for change in changes(before, after, at) if not self._is_noise(change)]
 
     def moves(self, at: str = "") -> Iterator[tuple[Reading, Reading]]:
@@ -62,7 +60,7 @@ class Timeline:
 
     def _is_noise(self, change: Change) -> bool:
         key = places.last_key(change.at)
-        return change.at in self.restless or (self.is_clock(key, change.before) and self.is_clock(key, change.after))
+        return change.at in self.restless or (is_clock(key, change.before) and is_clock(key, change.after))
 
     async def _read(self, reading: Reading) -> Reading:
         try:

@@ -102,18 +102,23 @@ def reading_only(config: Config) -> Config:
     return replace(config, rules=[rule, *config.rules], report_only=False)
 
 
-def _own_target(file: ScenarioFile, config: Config) -> Target | None:
-    scenario, given = file.scenario, file.scenario.target
-    name = scenario.service or (next(iter(config.services)) if len(config.services) == 1 and not given else None)
-    if given is None:
-        return Target(name, config.services[name]) if name in config.services else None
+def placed(given: ServiceConfig, folder: Path, config: Config, name: str | None) -> Target:
+    """An address that stands for the service of this name, and so takes its rules and accounts."""
     address = given.url or given.api or given.page or given.command
     same = (key for key, entry in config.services.items() if Target(key, entry).address == address)
     name = name or next(same, None) or default_name(replace(given, command=[w for w in given.command if "{" not in w]))
     configured = config.services.get(name, ServiceConfig())
-    paths = {key: getattr(given, key) for key in ("cwd", "ca", "openapi", "pin")} | {"cwd": given.cwd or "."}
-    placed = {key: path if path[0] == "{" else str(file.folder / path) for key, path in paths.items() if path}
+    paths = {key: getattr(given, key) for key in ("ca", "openapi", "pin")} | {"cwd": given.cwd or "."}
+    found = {key: path if path[0] == "{" else str(folder / path) for key, path in paths.items() if path}
     # A configured service's own credentials go only to the address that they were configured for.
     if Target(name, configured).address == address:
         given = replace(given, headers=configured.headers | given.headers, env=configured.env | given.env)
-    return Target(name, replace(given, accounts=configured.accounts | given.accounts, **placed))
+    return Target(name, replace(given, accounts=configured.accounts | given.accounts, **found))
+
+
+def _own_target(file: ScenarioFile, config: Config) -> Target | None:
+    scenario = file.scenario
+    if scenario.target:
+        return placed(scenario.target, file.folder, config, scenario.service)
+    name = scenario.service or (next(iter(config.services)) if len(config.services) == 1 else "")
+    return Target(name, config.services[name]) if name in config.services else None

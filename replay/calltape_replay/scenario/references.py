@@ -138,9 +138,9 @@ def problems(value: Json, path: pointer.Path, steps: list[str]) -> Iterator[tupl
     if name:
         for problem in _problems(name, value, steps):
             yield path, problem
-    elif isinstance(value, dict) and "at" in value and (odd := next((k for k in value if k[:1] == "$"), None)):
-        if likely := suggestion(odd, ["$from"]):
-            yield path, f"has the unknown key '{odd}'. {likely}"
+    elif isinstance(value, dict) and "at" in value:
+        for odd in (key for key in value if key.startswith("$")):
+            yield path, f"has the unknown key '{odd}' beside `at`. Did you mean '$from'?"
     if isinstance(value, dict | list) and name != "$literal":
         for key, item in value.items() if isinstance(value, dict) else enumerate(value):
             yield from problems(item, (*path, key), steps)

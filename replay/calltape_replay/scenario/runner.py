@@ -23,6 +23,7 @@ from calltape_proxy.tape.recorder import Recorder
 from calltape_proxy.tape.records import timestamp
 from calltape_proxy.target import Target
 from calltape_proxy.wire import jsontext
+from calltape_replay.browser import chromium
 from calltape_replay.scenario import editing, starting
 from calltape_replay.scenario.approvals import ScriptedApprover
 from calltape_replay.scenario.plan import Plan, filled, is_remote, reading_only
@@ -60,7 +61,7 @@ class Runner:
             self._on_result(result)
             return result
 
-        async with self._stack:
+        async with chromium.reusing(), self._stack:
             order = [(plan, number + 1) for plan in plans for number in range(runs)]
             results = [await one(*each) for each in order] if jobs == 1 else await _all([one(*each) for each in order])
         await self._recorder.commit()

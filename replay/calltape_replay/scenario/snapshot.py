@@ -4,6 +4,7 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
+from calltape_oracles import forms
 from calltape_oracles.state import checks, places
 from calltape_oracles.state.changes import Change, compare_rows
 from calltape_oracles.state.format import StateCheck
@@ -13,7 +14,6 @@ from calltape_oracles.verdict import Check
 from calltape_proxy import pointer
 from calltape_proxy.pointer import MISSING
 from calltape_proxy.wire.jsontext import Json
-from calltape_replay.scenario import forms
 
 _TALLY = re.compile(
     r"(?i)count|(^|_)(n|num|next|seq|size|version|revision|balance|stock|remaining|left|available)(_|$)"

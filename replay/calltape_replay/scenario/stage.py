@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from calltape_oracles.state.format import Source
 from calltape_oracles.state.sources import Reader
 from calltape_oracles.state.timeline import Timeline
-from calltape_proxy.client import Client, connect, connect_directly
+from calltape_proxy.client import Client, connect_directly
 from calltape_proxy.config import ServiceConfig
 from calltape_proxy.errors import ServiceError
 from calltape_proxy.gate.subject import Subject, classify, declared
@@ -25,10 +25,9 @@ from calltape_proxy.target import Target
 from calltape_proxy.wire import rpc
 from calltape_proxy.wire.jsontext import Json
 from calltape_proxy.wire.message import Item, Message
-from calltape_replay.scenario import forms
 from calltape_replay.scenario.plan import REMOTE
 from calltape_replay.scenario.references import Result
-from calltape_replay.services import service_for
+from calltape_replay.services import open_client, service_for
 
 
 @dataclass(repr=False)
@@ -52,15 +51,6 @@ class Made:
             marks=list(call.marks),
             repeats=call.earlier and f"{call.earlier.session}:{call.earlier.seq}",
         )
-
-
-class _Session(Session):
-    stage: "Stage"
-
-    def start_call(self, request: Message) -> Call:
-        call = super().start_call(request)
-        self.stage.made.append(Made(call, self.stage.step, request))
-        return call
 
 
 class _Backdoor(Client):
@@ -110,16 +100,20 @@ class Stage:
         """Raises ServiceError if the service cannot be reached."""
         if (account := account or self.account) not in self.seats:
             target = self.target.as_account(account)
-            session = _Session(self.proxy, target.name, target.address, protocol=target.protocol, label=self.label)
-            session.stage = self
-            self.sessions.append(session)
-            self.stack.callback(session.end)
             service = service_for(self.proxy, target)
-            connection = connect(session, service, capabilities=self.capabilities, answerer=self._answer)
-            client = await self.stack.enter_async_context(connection)
+            connection = open_client(
+                self.proxy,
+                target,
+                label=self.label,
+                service=service,
+                capabilities=self.capabilities,
+                answerer=self._answer,
+            )
+            client, session = await self.stack.enter_async_context(connection)
+            self.sessions.append(session)
             with contextlib.suppress(ServiceError):  # its calls can still be made
                 self.catalogue |= {tool["name"]: tool for tool in rpc.tools({"tools": await client.tools()})}
-            self._listen(client)
+            self._listen(client, session)
             self.seats[account] = Seat(client, session, service)
         return self.seats[account]
 
@@ -139,7 +133,7 @@ class Stage:
         return reader
 
     async def watch(self, name: str, reader: Reader) -> None:
-        self.timelines[name] = Timeline(name, reader, forms.is_clock)
+        self.timelines[name] = Timeline(name, reader)
         await self.timelines[name].begin()
 
     async def read_state(self, *, polling: bool = False) -> None:
@@ -161,8 +155,14 @@ class Stage:
 
         client.exchange = exchange
 
-    def _listen(self, client: Client) -> None:
-        inner = client.exchange
+    def _listen(self, client: Client, session: Session) -> None:
+        inner, start = client.exchange, session.start_call
+
+        def start_call(request: Message) -> Call:
+            self.made.append(Made(call := start(request), self.step, request))
+            return call
+
+        session.start_call = start_call  # type: ignore[method-assign]
 
         async def exchange(message: Message, reply: Emit) -> None:
             async def take(item: Item) -> None:

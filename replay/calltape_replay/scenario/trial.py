@@ -7,6 +7,7 @@ import tempfile
 import time
 from dataclasses import dataclass
 from pathlib import Path
+from urllib.parse import urljoin
 
 from calltape_oracles.state.lens import Lens
 from calltape_oracles.state.sources import Unreadable
@@ -22,6 +23,7 @@ from calltape_proxy.target import Target
 from calltape_proxy.wire import jsontext
 from calltape_proxy.wire.jsontext import Json
 from calltape_proxy.wire.message import Message
+from calltape_replay.browser import app_step
 from calltape_replay.scenario import report
 from calltape_replay.scenario.driver import Assignment, Driver, Performance
 from calltape_replay.scenario.editing import Edit
@@ -76,11 +78,10 @@ class Trial:
 
     async def _set_up(self) -> None:
         stage, scenario, folder = self._stage, self._scenario, self._plan.file.folder
-        reset = scenario.reset and filled(scenario.reset, self._variables)
+        reset, base = scenario.reset and filled(scenario.reset, self._variables), stage.target.url or ""
         try:
-            if reset and reset.http and not self._terms.allow_remote:
-                if stage.reads_only if reset.http.startswith("/") else is_remote(reset.http):
-                    raise Unreadable(REMOTE)
+            if reset and reset.http and not self._terms.allow_remote and is_remote(urljoin(base, reset.http)):
+                raise Unreadable(REMOTE)
             if reset:  # before the service is connected to, so that a process starts on what was reset
                 async with asyncio.timeout(reset.timeout + scenario.timeout):
                     await (await stage.reader(reset, folder)).trigger()
@@ -197,8 +198,8 @@ class Trial:
         result.state = {name: report.state_of(timeline, lens) for name, timeline in stage.timelines.items()}
         if stage.seats:
             entry, record = stage.sessions[0].entry, stage.proxy.recorder.message
-            if performance.answer is not None:
-                record(MessageEntry(entry, "none", "answer", performance.answer, delivery="made"))
+            if performance.answer is not None and not self._terms.driver:  # a driver records its own
+                record(MessageEntry(entry, "none", "final", performance.answer))
             if sides := {name: {key: one[key] for key in ("before", "after")} for name, one in result.state.items()}:
                 record(MessageEntry(entry, "none", "state", sides, delivery="made"))
         if result.verdict != "pass" or performance.answer is not None:
@@ -231,10 +232,12 @@ class Trial:
     def _evidence(self) -> dict[str, Json]:
         stage, terms = self._stage, self._terms
         labels = [pointer.get(seat.client.server_info, "/version") for seat in stage.seats.values()]
+        browsers = [getattr(seat.service, "browser_version", None) for seat in stage.seats.values()]
         labels += [pointer.get(timeline.readings[0].value, "/build") for timeline in stage.timelines.values()]
         catalogue = jsontext.dump([stage.catalogue[name] for name in sorted(stage.catalogue)])
         return {
             **self._performance.provenance,
+            **{"browser": version for version in browsers if version},
             "service": stage.target.name,
             "build": terms.build or next((label for label in labels if label and isinstance(label, str)), None),
             "catalogue_digest": hashlib.sha256(catalogue).hexdigest()[:16] if stage.catalogue else None,
@@ -246,9 +249,8 @@ class Trial:
 
 def _capabilities(scenario: Scenario) -> dict[str, Json]:
     """Only what the script can live up to, since a service may act on each."""
-    asks = {"elicitation": {}} if any(step.elicit for step in scenario.steps) else {}
-    apps = {"io.modelcontextprotocol/ui": {"mimeTypes": ["text/html;profile=mcp-app"]}}
-    return asks | ({"extensions": apps} if any(step.app for step in scenario.steps) else {})
+    asks: dict[str, Json] = {"elicitation": {}} if any(step.elicit for step in scenario.steps) else {}
+    return asks | (app_step.CAPABILITIES if any(step.app for step in scenario.steps) else {})
 
 
 def _exposures(recordings: list[Recording]) -> list[tuple[str, str, str]]:

@@ -1,7 +1,8 @@
-"""Decides what `--update` stores. It changes what a run contradicted, fills in what was not said, and keeps the rest."""
+"""What `--update` stores: it changes what a run contradicted, fills in what was not said, and keeps the rest."""
 
 from collections.abc import Iterator
 
+from calltape_oracles import forms
 from calltape_oracles.state import checks as states
 from calltape_oracles.state import places
 from calltape_oracles.state.changes import compare_rows
@@ -10,7 +11,7 @@ from calltape_proxy import pointer
 from calltape_proxy.config import names_tool
 from calltape_proxy.pointer import MISSING
 from calltape_proxy.wire.jsontext import Json
-from calltape_replay.scenario import forms, references, snapshot
+from calltape_replay.scenario import references, snapshot
 from calltape_replay.scenario.editing import Edit
 from calltape_replay.scenario.format import ScenarioCheck, Step
 from calltape_replay.scenario.judging import Judge

@@ -1,0 +1,122 @@
+"""Collects scenario files as tests, and offers a playback fixture. Every pytest run imports this, so it is light."""
+
+import contextlib
+import os
+import re
+import shlex
+import tempfile
+from collections.abc import Callable, Iterator
+from fnmatch import fnmatch
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pytest
+
+if TYPE_CHECKING:
+    from calltape.api import PlaybackServer
+
+_TAPE = pytest.StashKey[str]()
+# Other tools keep YAML with steps too, so a file must also have a call or a goal.
+_LOOKS_LIKE_ONE = re.compile(r"""(^|[\s{,])["']?(call|goal|tool)["']?\s*:""")
+
+
+def pytest_addoption(parser: pytest.Parser) -> None:
+    add = parser.getgroup("calltape", "calltape scenarios").addoption
+    add("--calltape-url", metavar="URL", help="run scenarios against this MCP server")
+    add("--calltape-api", metavar="URL", help="run scenarios against this API")
+    add("--calltape-command", metavar="'COMMAND'", help="run scenarios against this MCP server on stdio")
+    add("--calltape-config", metavar="FILE", help="use this configuration in place of each scenario's")
+    add("--calltape-tape", metavar="PATH|URL", help="keep the runs on this tape; else CALLTAPE_TAPE, or none")
+    add("--calltape-update", action="store_true", help="store what this run observes as the expectation")
+    add("--calltape-allow-remote", action="store_true", help="allow writes to a service beyond loopback")
+    patterns = ["*.scenario.*", "scenarios/*"]
+    parser.addini("calltape_scenarios", "patterns for the paths of scenario files", type="args", default=patterns)
+
+
+def pytest_configure(config: pytest.Config) -> None:
+    config.addinivalue_line("markers", "calltape: a calltape scenario")
+
+
+def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Collector | None:
+    if file_path.suffix not in (".yaml", ".yml", ".json"):
+        return None
+    path = file_path.as_posix().removeprefix(parent.config.rootpath.parent.as_posix())
+    named = any(fnmatch(path, f"*/{pattern}") for pattern in parent.config.getini("calltape_scenarios"))
+    if (named or parent.session.isinitpath(file_path)) and _LOOKS_LIKE_ONE.search(
+        file_path.read_text("utf-8", "replace")
+    ):
+        return ScenarioFile.from_parent(parent, path=file_path)
+    return None
+
+
+class ScenarioFile(pytest.File):
+    def collect(self) -> Iterator[pytest.Item]:
+        from calltape_proxy.errors import SetupError
+        from calltape_proxy.files.document import read_document
+        from calltape_replay.scenario.spelling import is_scenario
+
+        try:
+            document = read_document(self.path)
+        except SetupError as error:
+            raise self.CollectError(str(error)) from None
+        # The rest is checked when it runs, by which time its variables may be set.
+        if is_scenario(document):
+            item = ScenarioItem.from_parent(self, name=str(document.value.get("name") or self.path.stem))
+            tags = document.value.get("tags") or []
+            item.extra_keyword_matches.update(map(str, tags if isinstance(tags, list) else [tags]))
+            item.add_marker("calltape")
+            yield item
+
+
+class ScenarioItem(pytest.Item):
+    def runtest(self) -> None:
+        from calltape.api import SetupError, run_scenarios
+
+        def option(name: str) -> Any:
+            return self.config.getoption(f"calltape_{name}")
+
+        given = {name: option(name) for name in ("url", "api", "config", "update", "allow_remote")}
+        try:
+            report = run_scenarios(self.path, command=shlex.split(option("command") or ""), tape=self._tape(), **given)
+        except SetupError as error:
+            raise pytest.fail.Exception(str(error), pytrace=False) from None
+        if report.exit_status:  # what could not be observed is no pass
+            lines = (f"{one.verdict}: {one.detail} [{one.id}]" for one in report.scenarios[0].problems)
+            pytest.fail("\n".join(lines), pytrace=False)
+
+    def reportinfo(self) -> tuple[Path, int, str]:
+        return self.path, 0, f"scenario {self.name}"
+
+    def _tape(self) -> str:
+        config = self.config
+        if named := config.getoption("calltape_tape") or os.environ.get("CALLTAPE_TAPE"):
+            return str(named)
+        if _TAPE not in config.stash:
+            folder = tempfile.TemporaryDirectory(prefix="calltape-")
+            config.add_cleanup(folder.cleanup)
+            config.stash[_TAPE] = os.path.join(folder.name, "tape.db")
+        return config.stash[_TAPE]
+
+
+@pytest.fixture
+def calltape_playback(request: pytest.FixtureRequest) -> "Iterator[Callable[..., PlaybackServer]]":
+    """`calltape_playback(SESSION).url` serves a recording until the test ends. A miss fails the test.
+
+    A file is looked for beside the test first. `strict=False` allows misses; the rest is as in `calltape.playback`.
+    """
+    from calltape import api
+
+    strict_ones: list[PlaybackServer] = []
+
+    def serve(session: Any, *, strict: bool = True, **options: Any) -> "PlaybackServer":
+        if not isinstance(session, api.Recording) and (beside := request.path.parent / session).is_file():
+            session = beside
+        options.setdefault("tape", request.config.getoption("calltape_tape"))
+        server = stack.enter_context(api.playback(session, **options))
+        strict_ones.extend([server] * strict)
+        return server
+
+    with contextlib.ExitStack() as stack:
+        yield serve
+    if misses := [miss.text for server in strict_ones for miss in server.misses]:
+        pytest.fail("\n".join(misses), pytrace=False)
