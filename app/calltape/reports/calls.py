@@ -55,6 +55,20 @@ def reply(result: Json) -> Reply:
     return Reply(data, [text for text in texts if not _repeats(text, data)], pictures[:_MAX_PICTURES])
 
 
+def view(call: Mapping[str, Json], name: str) -> Json:
+    """One of the values that a call is drawn with: a field of it, `gist`, `service_gist` or `texts`."""
+    if name == "texts":
+        return "\n\n".join(reply(call.get("result")).texts)
+    return reply(call.get(name.replace("gist", "result"))).gist if name.endswith("gist") else call.get(name)
+
+
+def gist(call: Mapping[str, Json] | None) -> Json:
+    """What two calls are compared by."""
+    if call is None:
+        return None
+    return {"arguments": call.get("arguments"), "outcome": call.get("outcome"), "result": view(call, "gist")}
+
+
 def _repeats(text: str, data: Json) -> bool:
     try:
         return data == {"result": text} or bool(jsontext.parse(text) == data)

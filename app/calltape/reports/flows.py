@@ -34,7 +34,6 @@ class Node:
 
 class Band(NamedTuple):
     flow: Flow
-    values: int
     thickness: float
     path: str
     finding: int  # the index of its first finding
@@ -48,19 +47,26 @@ class Picture(NamedTuple):
     left_out: int
 
 
-def flow(finding: Mapping[str, Json]) -> Flow:
-    tool = "/".join(str(finding[name]) for name in ("service", "tool") if finding.get(name))
-    ends = {"to-agent": (tool, "the agent"), "in-answer": ("the agent", "the final answer")}
-    source, target = ends.get(str(finding.get("direction")), ("the agent", tool))
-    return Flow(source, str(finding.get("kind")), target, str(finding.get("outcome")))
+def _tool(place: Mapping[str, Json]) -> str:
+    return "/".join(str(place[name]) for name in ("service", "tool") if place.get(name))
+
+
+def _flows(finding: Mapping[str, Json]) -> list[Flow]:
+    """A value that travelled is drawn from each tool that it was learned from."""
+    sources = list(dict.fromkeys(map(_tool, finding.get("sources") or []))) or ["the agent"]
+    target = "the final answer" if finding.get("direction") == "in-answer" else _tool(finding)
+    if finding.get("direction") == "to-agent":
+        sources, target = [target], "the agent"
+    return [Flow(source, str(finding.get("kind")), target, str(finding.get("outcome"))) for source in sources]
 
 
 def picture(findings: Sequence[Mapping[str, Json]]) -> Picture:
     counts: Counter[Flow] = Counter()
     first: dict[Flow, int] = {}
     for index, finding in enumerate(findings):
-        counts[one := flow(finding)] += finding.get("count") or 1
-        first.setdefault(one, index)
+        for one in _flows(finding):
+            counts[one] += finding.get("count") or 1
+            first.setdefault(one, index)
     flows = sorted(counts, key=lambda one: (_rank(one.outcome), -counts[one], one))[:MAX_FLOWS]
     # By the logarithm, so that one value that got out is not lost beside a thousand that were masked.
     thickness = {one: round(min(4 + 2.5 * math.log2(counts[one]), 18), 1) for one in flows}
@@ -71,7 +77,7 @@ def picture(findings: Sequence[Mapping[str, Json]]) -> Picture:
         for node in column.values():
             node.y += spare / 2
     ports = [_ports(index, columns, flows, thickness) for index in range(3)]
-    bands = [Band(one, counts[one], thickness[one], _path([at[one] for at in ports]), first[one]) for one in flows]
+    bands = [Band(one, thickness[one], _path([at[one] for at in ports]), first[one]) for one in flows]
     nodes = [node for column in columns for node in column.values()]
     return Picture(WIDTH, height, nodes, bands[::-1], len(counts) - len(flows))  # the worst is drawn last, on top
 

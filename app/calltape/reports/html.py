@@ -11,7 +11,7 @@ from typing import Any, Literal
 from jinja2 import ChainableUndefined, Environment, FileSystemLoader
 from markupsafe import Markup
 
-from calltape.reports import calls, flows, formats, sides, text, tree
+from calltape.reports import calls, confusion, flows, formats, sides, text, tree
 from calltape_proxy.wire.jsontext import Json
 
 Kind = Literal["run", "eval", "audit", "check", "session"]
@@ -37,9 +37,16 @@ def templates(*folders: Path) -> Environment:
         lstrip_blocks=True,
         auto_reload=False,
     )
-    environment.filters.update(formats.FILTERS, marked=text.marked, brief=text.brief)
+    environment.filters.update(
+        formats.FILTERS, marked=text.marked, brief=text.brief, literal=text.literal, gist=calls.gist
+    )
     environment.globals.update(
-        tree=tree.tree, picture=flows.picture, sides=sides.sides, timeline=calls.timeline, reply=calls.reply
+        tree=tree.tree,
+        picture=flows.picture,
+        sides=sides.sides,
+        timeline=calls.timeline,
+        reply=calls.reply,
+        confusion=confusion.table,
     )
     return environment
 

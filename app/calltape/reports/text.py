@@ -49,6 +49,11 @@ def brief(value: Json, width: int = 120) -> Markup:
     return marked((line if len(line) <= width else line[: width - 1] + "…").replace("\n", " "))
 
 
+def literal(value: Json, width: int = 120) -> Markup:
+    """The start of a value as JSON, so that "2" and 2 differ."""
+    return Markup() if isinstance(value, Undefined) else brief(jsontext.dump_text(value), width)
+
+
 def _mark(found: re.Match[str]) -> str:
     name, digest = found.groups()
     if name is None:

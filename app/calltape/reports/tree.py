@@ -22,9 +22,9 @@ _SAME = object()
 More = Callable[[pointer.Path, int], str]
 
 
-def tree(value: Json, other: Json = _SAME, more: More | None = None) -> Markup:
+def tree(value: Json, other: Json = _SAME, more: More | None = None, *, unfolded: bool = False) -> Markup:
     """Marks what differs from `other`. What is over the limits is a link by `more`, or else folded plain text."""
-    drawing = _Drawing(more)
+    drawing = _Drawing(more, unfolded=unfolded)
     if isinstance(value, dict | list) and value:
         return Markup(f'<div class="json">{drawing.rows(value, other, (), 0)}</div>')
     return Markup(f'<div class="json">{drawing.row("", value, other, ())}</div>')
@@ -39,8 +39,9 @@ def rest(value: Json, path: pointer.Path, start: int, more: More) -> Markup:
 
 
 class _Drawing:
-    def __init__(self, more: More | None, depth: int = 0) -> None:
+    def __init__(self, more: More | None, depth: int = 0, *, unfolded: bool = False) -> None:
         self._more = more
+        self._unfolded = unfolded
         self._deepest = depth + MAX_DEPTH
         self._rows = self._characters = 0
 
@@ -63,7 +64,8 @@ class _Drawing:
         if isinstance(value, dict | list) and value:
             if other is not _SAME and other == value:
                 other = _SAME
-            opened = " open" if other is not _SAME or (self._rows < _OPEN_ROWS and len(path) < 6) else ""
+            is_early = self._rows < _OPEN_ROWS and len(path) < 6
+            opened = " open" if self._unfolded or is_early or other is not _SAME else ""
             size = f"{{{len(value):,}}}" if isinstance(value, dict) else f"[{len(value):,}]"
             summary = f'{label}<span class="size">{size}</span> <span class="glimpse">{_glimpse(value)}</span>'
             return (

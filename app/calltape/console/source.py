@@ -1,0 +1,41 @@
+"""The tape behind the console. It may not exist yet, and its file may be removed or replaced while the console runs."""
+
+import asyncio
+from collections.abc import Callable
+
+from calltape.cli.settings import Settings
+from calltape_proxy.tape.database import Tape, connect
+from calltape_proxy.tape.location import Location
+
+
+class Source:
+    def __init__(self, location: Location, settings: Callable[[], Settings]) -> None:
+        self.location = location
+        self.settings = settings  # read only for a download, so that pages need no configuration and no key
+        self._tape: Tape | None = None
+        self._file: tuple[int, int] | None = None
+        self._opening = asyncio.Lock()
+        self._retired: list[Tape] = []
+
+    async def tape(self) -> Tape:
+        async with self._opening:
+            file = self._identity()
+            if self._tape is None or file != self._file:
+                old, self._tape = self._tape, None
+                if old and old.absent:
+                    self._retired.append(old)  # it has one connection, which a request may still be using
+                elif old:
+                    await old.close()
+                self._tape, self._file = await connect(self.location), file
+            return self._tape
+
+    async def aclose(self) -> None:
+        for tape in filter(None, [*self._retired, self._tape]):
+            await tape.close()
+
+    def _identity(self) -> tuple[int, int] | None:
+        try:
+            found = self.location.path and self.location.path.stat()
+        except OSError:
+            return None
+        return (found.st_dev, found.st_ino) if found else None
