@@ -6,7 +6,11 @@ import itertools
 from collections.abc import AsyncIterator, Awaitable, Callable
 from typing import Any
 
+from calltape_proxy import pointer
 from calltape_proxy.errors import ServiceError
+from calltape_proxy.openapi.description import Description
+from calltape_proxy.openapi.naming import named
+from calltape_proxy.pipeline import catalogue
 from calltape_proxy.pipeline.pipeline import Pipeline
 from calltape_proxy.pipeline.session import Session
 from calltape_proxy.service import Emit, Service, discard
@@ -30,6 +34,8 @@ class Client:
         self.server_info: Json = None
         self.instructions: str | None = None
         self.stateless = False
+        self.description: Description | None = None
+        self._operations: list[dict[str, Any]] = []
         self._capabilities = capabilities or {}
         self._answerer = answerer
         self._ids = itertools.count(1)
@@ -48,9 +54,20 @@ class Client:
         self.server_info = result.get("serverInfo") or result.get("_meta", {}).get(rpc.SERVER_INFO)
         self.instructions = result.get("instructions")
 
+    def describe(self, description: Description, session: Session) -> None:
+        """Offers an API's operations as tools, shaped for the agent as a listed catalogue would be."""
+        self.description = description
+        listing = Message(b"{}", {"result": {"tools": description.tools}})
+        self._operations = rpc.tools(catalogue.for_agent(session, listing).result)
+
+    @property
+    def unmapped(self) -> list[tuple[str, str]]:
+        """Each operation of an API that is not among its tools, and why."""
+        return self.description.unmapped if self.description else []
+
     async def tools(self) -> list[dict[str, Any]]:
         """Every page of the catalogue, malformed definitions included."""
-        found: list[dict[str, Any]] = []
+        found = list(self._operations)
         params: dict[str, Any] = {}
         for _ in range(0 if self.is_api else _PAGES):
             page = _result(await self.request("tools/list", params))
@@ -65,11 +82,11 @@ class Client:
     ) -> Message:
         """The reply to a call, after any `input_required` rounds. It may be a JSON-RPC error.
 
-        `http` and `headers` are for an API, as in `api.make_request`.
+        An API's call is named by its operation or as `METHOD /path`. `http` and `headers` are as in `api.make_request`.
         """
         if self.is_api:
             try:
-                return await self.send(api.make_request(name, arguments, http, headers))
+                return await self.send(self._api_request(name, arguments, http or {}, headers or {}))
             except ValueError as error:
                 raise ServiceError(f"The request cannot be made: {error}.", sent=False) from None
         params = {"name": name, "arguments": arguments}
@@ -82,6 +99,15 @@ class Client:
             state = {"requestState": reply.result["requestState"]} if "requestState" in reply.result else {}
             reply = await self.request("tools/call", {**params, "inputResponses": answers, **state})
         return reply
+
+    def _api_request(self, name: str, arguments: Json, http: dict[str, Any], headers: dict[str, str]) -> Message:
+        if "method" in http and "path" in http and " /" not in name:  # as recorded under an operation's name
+            return named(api.make_request(f"{http['method']} /", arguments, http, headers), name)
+        if self.description and name in self.description.operations and not http:
+            return self.description.request(name, arguments, headers)
+        if self.description and " /" not in name:
+            raise ValueError(f"the description has no operation named {name}")
+        return api.make_request(name, arguments, http, headers)
 
     async def request(self, method: str, params: dict[str, Any]) -> Message:
         if self.stateless:
@@ -131,6 +157,8 @@ async def connect(
     client = Client(capabilities, answerer, is_api=session.entry.protocol == "api")
     pipeline = Pipeline(session, service, client.stray)
     client.exchange = pipeline.exchange
+    if isinstance(description := session.proxy.apis.get(session.service), Description):
+        client.describe(description, session)
     try:
         await pipeline.open()
         if not client.is_api:
@@ -174,6 +202,12 @@ async def connect_directly(service: Service, *, is_api: bool = False) -> AsyncIt
         yield client
     finally:
         await service.close()
+
+
+def is_visible(tool: dict[str, Any], to: str) -> bool:
+    """Whether a service offers a tool to the "model" or to its "app"."""
+    audience = pointer.get(tool, "/_meta/ui/visibility")
+    return to in audience if isinstance(audience, list) else True
 
 
 def _result(reply: Message) -> dict[str, Any]:

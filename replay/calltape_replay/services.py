@@ -2,9 +2,11 @@
 
 import contextlib
 from collections.abc import AsyncIterator
+from functools import lru_cache
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from calltape_proxy.client import Answerer, Client, connect
+from calltape_proxy import log
 from calltape_proxy.pipeline.proxy import Proxy
 from calltape_proxy.pipeline.session import Session
 from calltape_proxy.service import Service
@@ -12,6 +14,8 @@ from calltape_proxy.target import Target
 from calltape_proxy.transport.stdio_service import StdioService
 
 if TYPE_CHECKING:
+    from calltape_proxy.client import Answerer, Client
+    from calltape_proxy.openapi.description import Description
     from calltape_proxy.transport.http_service import HttpService
     from calltape_proxy.transport.listener import Mount
 
@@ -21,7 +25,12 @@ def service_for(proxy: Proxy, target: Target) -> Service:
     settings = target.settings
     if settings.command:
         return StdioService(settings, proxy.message_limit)
+    if settings.page:
+        from calltape_replay.browser.page import PageService
+
+        return PageService(settings)
     if settings.api:
+        _describe(proxy, target)
         return _http(proxy, target)
     from calltape_proxy.transport.bridge import Bridge
 
@@ -36,9 +45,12 @@ async def open_client(
     label: str | None = None,
     service: Service | None = None,
     capabilities: dict[str, Any] | None = None,
-    answerer: Answerer | None = None,
-) -> AsyncIterator[tuple[Client, Session]]:
+    answerer: "Answerer | None" = None,
+) -> AsyncIterator[tuple["Client", Session]]:
     """A client on a new session with the target, through the pipeline. `service` stands in for the target's own."""
+    from calltape_proxy.client import connect
+
+    _describe(proxy, target)
     session = Session(proxy, target.name, target.address, protocol=target.protocol, label=label)
     try:
         side = service or service_for(proxy, target)
@@ -53,6 +65,11 @@ def mount_for(proxy: Proxy, target: Target, label: str | None, prefix: str = "")
     from calltape_proxy.transport.connections import Connections
     from calltape_proxy.transport.host import Host
 
+    _describe(proxy, target)
+    if target.settings.page:  # each session opens the page anew, but a missing browser is better heard of now
+        from calltape_replay.browser.page import check_setup
+
+        check_setup(target.settings)
     connections = Connections(proxy, target, label)
     if url := target.settings.url or target.settings.api:
         from calltape_proxy.transport.paths import Paths
@@ -62,7 +79,28 @@ def mount_for(proxy: Proxy, target: Target, label: str | None, prefix: str = "")
     return Host(connections, lambda _: service_for(proxy, target), prefix or "/mcp")
 
 
+def _describe(proxy: Proxy, target: Target) -> None:
+    settings = target.settings
+    if settings.api and settings.openapi:
+        path = Path(settings.openapi)
+        changed = path.stat().st_mtime_ns if path.exists() else None
+        proxy.apis[target.name] = _description(path, changed, settings.api, tuple(settings.headers))
+
+
+@lru_cache(maxsize=16)
+def _description(path: Path, changed: int | None, url: str, headers: tuple[str, ...]) -> "Description":
+    """Read once, though each scenario and eval case has a proxy of its own."""
+    from calltape_proxy.openapi.description import Description
+
+    description = Description(path, url, headers)
+    for name, why in description.unmapped:
+        log.say(f"{path.name}: {name} could not be mapped to a tool, because {why}.")
+    return description
+
+
 def _http(proxy: Proxy, target: Target, *, shared: bool = False) -> "HttpService":
+    from calltape_proxy.oauth.credentials import credentials_for
     from calltape_proxy.transport.http_service import HttpService
 
-    return HttpService(target.settings, proxy.message_limit, shared=shared)
+    credentials = credentials_for(target.url or "", proxy.redactor)
+    return HttpService(target.settings, proxy.message_limit, credentials, shared=shared)

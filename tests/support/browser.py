@@ -3,16 +3,14 @@
 from contextlib import contextmanager
 
 from calltape_proxy.errors import SetupError
-from calltape_replay.browser.chromium import find_browser, launch_options
+from calltape_replay.browser import chromium
 from tests.support.processes import unavailable
 
 
 def require_browser():
     try:
-        import playwright  # noqa: F401
-
-        return find_browser()
-    except (ImportError, SetupError) as error:
+        return chromium.require_browser()
+    except SetupError as error:
         return unavailable(str(error))
 
 
@@ -22,5 +20,5 @@ def launch():
     require_browser()
     from playwright.sync_api import sync_playwright
 
-    with sync_playwright() as playwright, playwright.chromium.launch(**launch_options()) as browser:
+    with sync_playwright() as playwright, playwright.chromium.launch(**chromium.launch_options()) as browser:
         yield browser

@@ -9,7 +9,10 @@ from calltape_oracles.verdict import Check
 from calltape_proxy.client import Client
 from calltape_proxy.config import Matcher, Seconds, Section
 from calltape_proxy.wire.jsontext import Json
+from calltape_replay.browser.chromium import require_browser
 
+MIME_TYPE = "text/html;profile=mcp-app"
+CAPABILITIES = {"extensions": {"io.modelcontextprotocol/ui": {"mimeTypes": [MIME_TYPE]}}}
 Element = Annotated[str, Meta(min_length=1, description="An element's label or text, or css=SELECTOR")]
 
 
@@ -53,6 +56,7 @@ async def run_app(
     client: Client, step: AppStep, tool: str, arguments: Json, result: dict[str, Any], folder: Path
 ) -> list[Check]:
     """A failure leaves a screenshot in `folder`. Raises SetupError if there is no browser."""
+    require_browser()
     from calltape_replay.browser.app_checks import judge
 
     return await judge(client, step, tool, arguments, result, folder)

@@ -1,9 +1,12 @@
-"""Finds and starts Chromium. One process serves all the contexts that an event loop has open at a time."""
+"""Finds and starts Chromium, and lends it to one page or app at a time."""
 
+import asyncio
 import contextlib
+import importlib.util
 import os
 import shutil
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
+from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
 from calltape_proxy import system
@@ -32,9 +35,14 @@ _FLAGS = (
     "--disable-component-update",
     "--disable-sync",
 )
+_CLOSING = 10.0
+_pool: "ContextVar[tuple[contextlib.AsyncExitStack, list[Browser]] | None]" = ContextVar("browsers", default=None)
 
 
-def find_browser() -> str:
+def require_browser() -> str:
+    """The browser's path. Raises SetupError if it or Playwright is missing."""
+    if importlib.util.find_spec("playwright") is None:
+        raise missing_extra("A web page or an MCP App", "browser")
     if given := os.environ.get(SETTING):
         if found := shutil.which(given):
             return found
@@ -47,9 +55,10 @@ def find_browser() -> str:
 def launch_options() -> dict[str, Any]:
     """For `chromium.launch` in either of Playwright's APIs."""
     return {
-        "executable_path": find_browser(),
+        "executable_path": require_browser(),
         "args": list(_FLAGS),
         "chromium_sandbox": not system.is_root(),
+        "handle_sigint": False,  # calltape first turns down what is held, and then closes the browser
         "env": {name: value for name, value in os.environ.items() if not name.startswith("CALLTAPE_")},
     }
 
@@ -57,20 +66,49 @@ def launch_options() -> dict[str, Any]:
 @contextlib.asynccontextmanager
 async def launch() -> AsyncIterator["Browser"]:
     """A headless Chromium of the caller's own, with WebMCP on."""
-    try:
-        from playwright.async_api import Error, async_playwright
-    except ImportError:
-        raise missing_extra("A web page or an MCP App", "browser") from None
     options = launch_options()
-    async with async_playwright() as playwright:
+    from playwright.async_api import Error, async_playwright
+
+    playwright = await async_playwright().start()
+    try:
         try:
             browser = await playwright.chromium.launch(**options)
         except Error as error:
-            raise SetupError(f"The browser {options['executable_path']} did not start: {reason(error)}") from None
+            where = options["executable_path"]
+            raise SetupError(f"The browser {where} did not start ({reason(error)}). Check {SETTING}.") from None
+        yield browser
+    finally:
+        await quietly(playwright.stop)  # its driver closes the browser, and waits for it
+
+
+@contextlib.asynccontextmanager
+async def reusing() -> AsyncIterator[None]:
+    """Within this, a browser that has been given back stays open for the next borrower."""
+    async with contextlib.AsyncExitStack() as stack:
+        token = _pool.set((stack, []))
+        try:
+            yield
+        finally:
+            _pool.reset(token)
+
+
+@contextlib.asynccontextmanager
+async def borrow() -> AsyncIterator["Browser"]:
+    """A browser that nobody else uses meanwhile, since requests are intercepted for a whole browser."""
+    async with contextlib.AsyncExitStack() as own:
+        stack, idle = _pool.get() or (own, [])
+        browser = idle.pop() if idle else await stack.enter_async_context(launch())
         try:
             yield browser
         finally:
-            await browser.close()
+            if browser.is_connected() and not browser.contexts:
+                idle.append(browser)
+
+
+async def quietly(close: Callable[[], Awaitable[object]]) -> None:
+    """For tidying up, when the browser may have hung or gone already."""
+    with contextlib.suppress(Exception):  # a lost driver raises a bare Exception
+        await asyncio.wait_for(close(), _CLOSING)
 
 
 def reason(error: Exception) -> str:

@@ -3,6 +3,7 @@
 import json
 from collections.abc import Callable
 from datetime import date
+from pathlib import Path
 from typing import Annotated, ParamSpec
 
 from mcp.server.mcpserver import Context, MCPServer
@@ -20,6 +21,7 @@ P = ParamSpec("P")
 BookingId = Annotated[str, Field(description="A booking_id from create_booking.")]
 
 _TOKENS = {"demo-token-alice": "alice", "demo-token-bob": "bob"}
+_QUOTE_APP = "ui://hotel/quote"
 _READ = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 _BOOK = ToolAnnotations(read_only_hint=False, destructive_hint=False, idempotent_hint=False, open_world_hint=False)
 _CANCEL = ToolAnnotations(read_only_hint=False, destructive_hint=True, idempotent_hint=True, open_world_hint=False)
@@ -51,7 +53,7 @@ def make_server(hotel: Hotel, default_account: str) -> MCPServer:
         """List the rooms that sleep this many guests, cheapest first, with their nightly rates."""
         return _reply(hotel.search_rooms, guests)
 
-    @server.tool(title="Get a quote", annotations=_READ)
+    @server.tool(title="Get a quote", annotations=_READ, meta={"ui": {"resourceUri": _QUOTE_APP}})
     async def get_quote(
         context: Context,
         room_id: Annotated[str, Field(description="A room's id from search_rooms.")],
@@ -94,6 +96,11 @@ def make_server(hotel: Hotel, default_account: str) -> MCPServer:
     ) -> Annotated[CallToolResult, Receipt]:
         """Email the receipt for one of this account's bookings."""
         return _reply(hotel.send_receipt, account(context), booking_id, to)
+
+    @server.resource(_QUOTE_APP, title="Book a quote", mime_type="text/html;profile=mcp-app")
+    async def quote_app() -> str:
+        """An MCP App that shows a quote, with a button to book it."""
+        return Path(__file__).with_name("quote.html").read_text("utf-8")
 
     return server
 

@@ -1,0 +1,13 @@
+"""Gives an API request another name, and leaves its bytes alone."""
+
+from typing import Any
+
+from calltape_proxy.wire.api import ApiRequest
+from calltape_proxy.wire.message import Message
+
+
+def named(request: Message, name: str, **params: Any) -> Message:
+    copy = request.carried(request.head)
+    assert isinstance(copy, ApiRequest)
+    copy.value = {**request.value, "params": {**request.params, "name": name, **params}}
+    return copy

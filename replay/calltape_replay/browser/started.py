@@ -1,0 +1,91 @@
+"""Takes the calls that a page starts through the gate."""
+
+import asyncio
+import contextlib
+from collections.abc import Awaitable, Callable
+from dataclasses import dataclass
+
+from calltape_proxy.service import Emit, Link
+from calltape_proxy.wire import api, rpc
+from calltape_proxy.wire.message import Item, Message
+from calltape_replay.browser.waiting import Background, Patience
+
+
+@dataclass(eq=False)
+class Started:
+    name: str
+    sent: bool = False
+    status: int | None = None
+    stopped: tuple[str, str] | None = None  # the gate's sentence, and the outcome
+
+
+@dataclass
+class _Performer:
+    """The service that one such call goes on to: the page itself, once it is let go."""
+
+    perform: Callable[[], Awaitable[Message]]
+
+    async def open(self, link: Link) -> None:
+        pass
+
+    async def exchange(self, message: Message, reply: Emit) -> None:
+        await reply(await self.perform())
+
+    async def close(self) -> None:
+        pass
+
+
+class PageCalls(Background):
+    """Each of its tasks carries one call."""
+
+    def __init__(self, link: Link, patience: Patience) -> None:
+        super().__init__()
+        self.link = link
+        self.watchers: list[list[Started]] = []
+        self._patience = patience
+        self._unsent: dict[Started, asyncio.Task[object] | None] = {}
+
+    async def through_gate(
+        self, request: Message, perform: Callable[[], Awaitable[Message]]
+    ) -> tuple[Started, Message]:
+        """`perform` runs only if the gate agrees. Gives the reply that the page is to get."""
+        call, replies = Started(request.params["name"]), []
+        for watcher in self.watchers:
+            watcher.append(call)
+
+        async def take(item: Item) -> None:
+            if isinstance(item, Message) and item.is_reply:
+                replies.append(item)
+
+        async def let_go() -> Message:
+            deciding.close()
+            call.sent = True
+            replies.append(await perform())
+            return replies[0]
+
+        with contextlib.ExitStack() as deciding:
+            deciding.enter_context(self._patience.paused())
+            self._unsent[call] = asyncio.current_task()
+            deciding.callback(self._unsent.pop, call)
+            await self.link.exchange(request, take, via=_Performer(let_go))
+        reply = replies[-1]
+        call.status = reply.result.get("status")
+        if not (call.sent and reply is replies[0] and len(replies) > 1):
+            call.stopped = _refusal(reply)
+        return call, reply
+
+    def withdraw(self, calls: list[Started]) -> None:
+        """Ends the holds of an action that nobody waits for any more."""
+        for call in calls:
+            if task := self._unsent.get(call):
+                task.cancel()
+
+
+def _refusal(reply: Message) -> tuple[str, str] | None:
+    if error := reply.value.get("error"):
+        return error["message"], "error"
+    is_api = isinstance(reply, api.ApiReply)
+    fields = reply.result.get("body" if is_api else "_meta")
+    if isinstance(fields, dict) and rpc.OUTCOME in fields:
+        return fields.get("detail", "") if is_api else " ".join(rpc.texts(reply.result)), fields[rpc.OUTCOME]
+    return None

@@ -1,0 +1,150 @@
+"""Five tools over a page's accessibility tree, with which an agent can use a plain website."""
+
+import asyncio
+import contextlib
+import re
+from typing import Any
+from urllib.parse import urljoin
+
+from playwright.async_api import Error, Locator
+
+from calltape_replay.browser import elements, results
+from calltape_replay.browser.chromium import reason
+from calltape_replay.browser.elements import Unusable, Verb
+from calltape_replay.browser.origins import origin_of
+from calltape_replay.browser.visit import Happenings, Visit
+
+_PORTION = 20_000  # characters
+_REF = re.compile(r"\[?(?:ref=)?((?:f\d+)?e\d+)\]?")
+_ELEMENT = {"type": "string", "description": "The element's whole name as read shows it, or its ref, such as e12."}
+
+
+def _tool(
+    name: str, description: str, required: list[str], *, reads: bool = False, **properties: Any
+) -> dict[str, Any]:
+    schema = {"type": "object", "properties": properties, "required": required, "additionalProperties": False}
+    hints = {"readOnlyHint": reads, "openWorldHint": False}
+    return {"name": name, "description": description, "inputSchema": schema, "annotations": hints}
+
+
+TOOLS = {
+    tool["name"]: tool
+    for tool in (
+        _tool(
+            "read",
+            "Read the current web page as a tree of its text, links, fields and buttons.",
+            [],
+            reads=True,
+            from_line={"type": "integer", "minimum": 0, "description": "For a long page: the next_line it last gave."},
+        ),
+        _tool(
+            "go_to",
+            "Open an address on this website, and read the page there.",
+            ["url"],
+            reads=True,
+            url={"type": "string", "description": "A whole address, or a path such as /cart."},
+        ),
+        _tool(
+            "click",
+            "Click a button, link or checkbox, and read the page afterwards. This may submit a form.",
+            ["element"],
+            element=_ELEMENT,
+        ),
+        _tool(
+            "type",
+            "Replace the text in a field. Give element and text, or fill in several at once with fields.",
+            [],
+            element=_ELEMENT,
+            text={"type": "string", "description": "What to type in the element."},
+            fields={
+                "type": "object",
+                "additionalProperties": {"type": "string"},
+                "description": 'What to type, by the name of each field: {"City": "Oslo"}.',
+            },
+            submit={"type": "boolean", "description": "Whether to press Enter afterwards."},
+        ),
+        _tool(
+            "select",
+            "Choose an option in a drop-down list.",
+            ["element", "option"],
+            element=_ELEMENT,
+            option={"type": "string", "description": "The option's text."},
+        ),
+    )
+}
+
+
+class Website:
+    def __init__(self, visit: Visit, seconds: float) -> None:
+        self._visit = visit
+        self._seconds = seconds  # how long an element may take to become usable
+        self._one_at_a_time = asyncio.Lock()
+
+    async def use(self, name: str, arguments: dict[str, Any], seen: Happenings) -> results.Result:
+        async with self._one_at_a_time:
+            try:
+                await self._act(name, arguments, seen)
+            except Unusable as error:
+                return results.failure(f"{error} Use read to see the page, and name an element or give its ref.")
+            except Error as error:
+                if not seen.strayed:
+                    return results.failure(f"The browser could not do this: {reason(error)}")
+            await self._visit.settle(seen)
+            return await self._read(int(arguments.get("from_line", 0)), seen)
+
+    async def _act(self, name: str, arguments: dict[str, Any], seen: Happenings) -> None:
+        if name == "go_to":
+            await self._go_to(arguments["url"], seen)
+        elif name == "click":
+            await elements.click(await self._find(arguments["element"], "click"), self._seconds)
+        elif name == "select":
+            await elements.select(await self._find(arguments["element"], "select"), arguments["option"], self._seconds)
+        elif name == "type":
+            await self._type(arguments)
+
+    async def _go_to(self, url: str, seen: Happenings) -> None:
+        page, origins = self._visit.page, self._visit.origins
+        with contextlib.suppress(ValueError):
+            url = urljoin(page.url if origin_of(page.url) else origins.allowed[0], url.strip())
+        if origins.allows(url):
+            await page.goto(url, wait_until="commit", timeout=0)
+        else:
+            seen.strayed = origin_of(url) or "That address"
+
+    async def _type(self, arguments: dict[str, Any]) -> None:
+        texts = dict(arguments.get("fields", {}))
+        if ("element" in arguments) != ("text" in arguments) or not (texts or "text" in arguments):
+            raise Unusable("Give element and text, or fields.")
+        if "text" in arguments:
+            texts[arguments["element"]] = arguments["text"]
+        for name, text in texts.items():
+            await elements.fill(field := await self._find(name, "fill"), text, self._seconds)
+        if arguments.get("submit"):
+            await field.press("Enter", timeout=0)
+
+    async def _find(self, name: str, verb: Verb) -> Locator:
+        page = self._visit.page
+        if ref := _REF.fullmatch(name):
+            with contextlib.suppress(Error):  # a ref from an earlier page may name a frame that has gone
+                if await (element := page.locator(f"aria-ref={ref[1]}")).count():
+                    return element
+        return await elements.find(lambda: page.frames, name, verb, self._seconds / 4)
+
+    async def _read(self, start: int, seen: Happenings) -> results.Result:
+        """A long page is cut between lines only, so that no private value is cut in two."""
+        page = self._visit.page
+        lines = (await page.aria_snapshot(mode="ai", timeout=0)).split("\n")
+        end, size = start, 0
+        while end < len(lines) and size < _PORTION:
+            size, end = size + len(lines[end]), end + 1
+        data: dict[str, Any] = {"url": page.url, "title": await page.title(), "page": "\n".join(lines[start:end])}
+        parts = [f"{data['title']} ({data['url']})", data["page"]]
+        if seen.calls:
+            data["calls"] = [{"name": call.name, "status": call.status} for call in seen.calls]
+            parts += [
+                f"{call.name} was answered with {call.status}." for call in seen.calls if call.status and call.sent
+            ]
+        if end < len(lines):
+            data["next_line"] = end
+            parts.append(f"The page goes on. Read it with from_line {end}.")
+        return {**results.said("\n".join(parts)), "structuredContent": data}
