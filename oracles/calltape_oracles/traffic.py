@@ -111,7 +111,7 @@ def new_exposures(found: Iterable[tuple[str, str, str]], known: Sequence[tuple[s
 
 def _violations(schema: dict[str, Json], data: Json) -> list[str] | None:
     """They name places and rules, never values. None if the schema is at fault."""
-    if data is pointer.MISSING:
+    if data is pointer.MISSING or data is None:
         return ["it has no structuredContent"]
     try:
         errors = list(_validator(jsontext.dump(schema)).iter_errors(data))

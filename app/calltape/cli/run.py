@@ -12,7 +12,7 @@ from functools import partial
 from pathlib import Path
 
 from calltape.cli import output
-from calltape.cli.drivers import add_driver_options, count, driver_from
+from calltape.cli.drivers import add_driver_options, count, driver_from, show_profile
 from calltape.cli.reporting import add_reports, write_reports
 from calltape.cli.settings import config_path, tape_location
 from calltape.cli.targets import add_target, find_target
@@ -169,6 +169,8 @@ def _suites(report: RunReport) -> dict[str, list[Check]]:
 
 
 def _summarise(report: RunReport) -> None:
+    if profile := report.scenarios[0].evidence.get("profile"):
+        show_profile(profile, [note for result in report.scenarios for note in result.evidence.get("notes", [])])
     if report.rates:
         rows = []
         for rate in report.rates:

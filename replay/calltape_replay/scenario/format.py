@@ -11,6 +11,7 @@ stand for values that are known only during a run:
     {$fresh: NAME, like: SAMPLE}                            new on each run, and the same wherever NAME is
     {$private: NAME}                                        the real value of a private value
     {$run: folder}, {$run: port}                            this run's empty folder, or its free port
+    {$run: root}                                            the last folder that the service's command names
     {$literal: VALUE}                                       VALUE, with none of these read inside it
     "[private:email:3fa9c2d17b40e65a]"                      a value of that kind, the same one each time
 

@@ -53,7 +53,7 @@ class ScenarioFile:
 
 def load_scenario(path: Path) -> ScenarioFile:
     """A scenario, or a CATT calls file."""
-    return _checked(path, read_document(path))
+    return checked(path, read_document(path))
 
 
 def find_scenarios(paths: Iterable[Path]) -> list[ScenarioFile]:
@@ -68,11 +68,12 @@ def find_scenarios(paths: Iterable[Path]) -> list[ScenarioFile]:
         documents = [(file, document) for file in shown if spelling.is_scenario(document := read_document(file))]
         if not documents:
             raise SetupError(f"The folder {path} holds no scenario. Write one with `calltape scenario`.")
-        found |= {file.resolve(): _checked(file, document) for file, document in documents}
+        found |= {file.resolve(): checked(file, document) for file, document in documents}
     return list(found.values())
 
 
-def _checked(path: Path, written: Document) -> ScenarioFile:
+def checked(path: Path, written: Document) -> ScenarioFile:
+    """Raises SetupError, with the line of the first problem."""
     document = spelling.respelt(written)
     scenario = convert(document, Scenario, expand_env=True)
     step_ids = _numbered([step.id or step.call for step in scenario.steps])

@@ -92,6 +92,14 @@ def filled(section: T, variables: Mapping[str, str]) -> T:
     return section if text == before else msgspec.json.decode(text, type=type(section))
 
 
+def root_of(target: Target) -> dict[str, str]:
+    """The variable `root`, if the service's command names a folder: the last one."""
+    words = (word.rpartition("=")[2] for word in target.settings.command[1:])
+    paths = [os.path.join(target.settings.cwd or "", word) for word in words if word]
+    folders = [os.path.abspath(path) for path in paths if os.path.isdir(path)]
+    return {"root": folders[-1]} if folders else {}
+
+
 def is_remote(url: str | None) -> bool:
     return bool(url) and urlsplit(url).scheme != "file" and not is_loopback(urlsplit(url or "").hostname)
 

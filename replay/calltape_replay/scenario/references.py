@@ -26,7 +26,11 @@ _OPTIONS = {
     "$run": ("as",),
     "$literal": (),
 }
-_CHOICES = {"in": ("data", "text", "arguments", "result"), "as": ("string", "number"), "$run": ("folder", "port")}
+_CHOICES = {
+    "in": ("data", "text", "arguments", "result"),
+    "as": ("string", "number"),
+    "$run": ("folder", "port", "root"),
+}
 _SHORTEST_FRESH = 8
 
 
@@ -92,6 +96,8 @@ class References:
                 return self.fresh.setdefault(str(operand), _fresh(reference.get("like")))
             case "$private":
                 return self.stand_ins.private(operand) if sending else f"[private:{operand}]"
+            case "$run" if operand not in self.run:
+                raise Unresolved("the service's command names no folder")
             case "$run":
                 return self.run[operand]
             case "$literal":

@@ -7,7 +7,7 @@ import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
@@ -29,6 +29,8 @@ from calltape_replay.scenario.approvals import ScriptedApprover
 from calltape_replay.scenario.plan import Plan, filled, is_remote, reading_only
 from calltape_replay.scenario.report import RunReport, ScenarioResult, rates
 from calltape_replay.scenario.trial import Terms, Trial
+
+T = TypeVar("T")
 
 
 class Runner:
@@ -63,7 +65,9 @@ class Runner:
 
         async with chromium.reusing(), self._stack:
             order = [(plan, number + 1) for plan in plans for number in range(runs)]
-            results = [await one(*each) for each in order] if jobs == 1 else await _all([one(*each) for each in order])
+            results = (
+                [await one(*each) for each in order] if jobs == 1 else await all_of([one(*each) for each in order])
+            )
         await self._recorder.commit()
         verdicts = [result.verdict for result in results]
         report = RunReport(
@@ -141,7 +145,7 @@ class Runner:
         return (tape.parent if tape else Path(tempfile.gettempdir())) / "attachments" / secrets.token_hex(6)
 
 
-async def _all(work: Sequence[Coroutine[Any, Any, ScenarioResult]]) -> list[ScenarioResult]:
+async def all_of(work: Sequence[Coroutine[Any, Any, T]]) -> list[T]:
     """If one raises, the others are stopped and cleaned up before the error goes on."""
     tasks = [asyncio.ensure_future(each) for each in work]
     try:
@@ -149,7 +153,7 @@ async def _all(work: Sequence[Coroutine[Any, Any, ScenarioResult]]) -> list[Scen
     finally:
         for task in tasks:
             task.cancel()
-        await asyncio.wait(tasks)
+        await asyncio.gather(*tasks, return_exceptions=True)
 
 
 def _rewrite(path: Path, text: str) -> None:

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import itertools
+from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urljoin
@@ -27,7 +28,7 @@ from calltape_proxy.wire.jsontext import Json
 from calltape_proxy.wire.message import Item, Message
 from calltape_replay.scenario.plan import REMOTE
 from calltape_replay.scenario.references import Result
-from calltape_replay.services import open_client, service_for
+from calltape_replay.services import open_client
 
 
 @dataclass(repr=False)
@@ -84,6 +85,7 @@ class Stage:
     target: Target
     stack: contextlib.AsyncExitStack
     label: str
+    service_for: Callable[[Proxy, Target], Service]
     account: str | None = None
     capabilities: dict[str, Json] = field(default_factory=dict)
     reads_only: bool = False
@@ -100,7 +102,7 @@ class Stage:
         """Raises ServiceError if the service cannot be reached."""
         if (account := account or self.account) not in self.seats:
             target = self.target.as_account(account)
-            service = service_for(self.proxy, target)
+            service = self.service_for(self.proxy, target)
             connection = open_client(
                 self.proxy,
                 target,
@@ -188,7 +190,7 @@ class Stage:
             raise ServiceError(f"{tool} is not known to only read. {REMOTE}")
         if account in (None, self.account):
             return _Backdoor(seat.client, seat.service)
-        service = service_for(self.proxy, self.target.as_account(account))
+        service = self.service_for(self.proxy, self.target.as_account(account))
         return await self.stack.enter_async_context(connect_directly(service, is_api=seat.client.is_api))
 
     def _answer(self, method: str, params: dict[str, Json]) -> Json:

@@ -5,6 +5,7 @@ import contextlib
 import hashlib
 import tempfile
 import time
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import urljoin
@@ -16,6 +17,7 @@ from calltape_oracles.verdict import Check, combine
 from calltape_proxy import pointer
 from calltape_proxy.errors import ServiceError
 from calltape_proxy.pipeline.proxy import Proxy
+from calltape_proxy.service import Service
 from calltape_proxy.tape import reader
 from calltape_proxy.tape.entries import MessageEntry
 from calltape_proxy.tape.records import CallRecord, Recording, timestamp
@@ -29,12 +31,13 @@ from calltape_replay.scenario.driver import Assignment, Driver, Performance
 from calltape_replay.scenario.editing import Edit
 from calltape_replay.scenario.format import Scenario
 from calltape_replay.scenario.judging import Judge, with_expected_failures
-from calltape_replay.scenario.plan import REMOTE, Plan, filled, is_remote
+from calltape_replay.scenario.plan import REMOTE, Plan, filled, is_remote, root_of
 from calltape_replay.scenario.references import References, Result, Unresolved
 from calltape_replay.scenario.stage import Stage
 from calltape_replay.scenario.stand_ins import StandIns
 from calltape_replay.scenario.steps import Script
 from calltape_replay.scenario.updating import Update
+from calltape_replay.services import service_for
 
 
 @dataclass(frozen=True, repr=False)
@@ -46,19 +49,20 @@ class Terms:
     update: bool = False
     allow_remote: bool = False
     build: str | None = None
+    service: Callable[[Proxy, Target], Service] = service_for  # or a stand-in, such as mocks
 
 
 class Trial:
     def __init__(
         self, plan: Plan, terms: Terms, proxy: Proxy, target: Target, variables: dict[str, str], attachments: Path
     ) -> None:
-        self._plan, self._terms, self._variables = plan, terms, variables
+        self._plan, self._terms, self._variables = plan, terms, variables | root_of(target)
         self._scenario = scenario = plan.file.scenario
         self._lines = terms.script or scenario
         stand_ins = StandIns(proxy.redactor, {name: one.value or "" for name, one in plan.config.private.items()})
         self._lens = Lens(proxy.redactor, stand_ins.fit)
-        self._references = References(stand_ins, variables)
-        self._stage = Stage(proxy, target, contextlib.AsyncExitStack(), plan.file.name, plan.account)
+        self._references = References(stand_ins, self._variables)
+        self._stage = Stage(proxy, target, contextlib.AsyncExitStack(), plan.file.name, terms.service, plan.account)
         self._stage.reads_only = is_remote(target.url) and not terms.allow_remote
         self._stage.capabilities = _capabilities(self._lines)
         self._script = Script(self._stage, self._references, self._lens, scenario.timeout, attachments, terms.update)
@@ -175,8 +179,7 @@ class Trial:
         readings = [reading for one in judge.timelines.values() for reading in (one.readings[0], one.readings[-1])]
         if problem := next((reading.problem for reading in readings if reading.problem), None):
             return [*checks, Check("update", "unknown", f"Nothing was stored. {problem}")]
-        variables = self._variables
-        update = Update(judge, self._script, [*self._plan.file.variables, variables["folder"], variables["port"]])
+        update = Update(judge, self._script, [*self._plan.file.variables, *self._variables.values()])
         try:
             update.gather(checks)
         except Unresolved as error:
@@ -237,7 +240,7 @@ class Trial:
         catalogue = jsontext.dump([stage.catalogue[name] for name in sorted(stage.catalogue)])
         return {
             **self._performance.provenance,
-            **{"browser": version for version in browsers if version},
+            **({"browser": browser} if (browser := next(filter(None, browsers), None)) else {}),
             "service": stage.target.name,
             "build": terms.build or next((label for label in labels if label and isinstance(label, str)), None),
             "catalogue_digest": hashlib.sha256(catalogue).hexdigest()[:16] if stage.catalogue else None,
