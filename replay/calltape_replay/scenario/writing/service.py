@@ -1,0 +1,60 @@
+"""How a scenario finds its service again: by the configuration, or by the recorded address if that holds no secret."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+from calltape_proxy.config import Config
+from calltape_proxy.privacy.placeholder import PLACEHOLDER
+from calltape_proxy.tape.records import SessionRecord
+from calltape_proxy.target import Target
+
+_LONGEST_PATH = 8  # in words
+
+
+def locate(session: SessionRecord, config: Config, config_path: Path | None, folder: Path) -> dict[str, Any]:
+    """The scenario's `config`, `service` and `target`. Paths are relative to `folder`, where the file will be."""
+    keys: dict[str, Any] = {"config": _relative(config_path, folder)} if config_path else {}
+    keys["service"] = session.service
+    usable = session.target and not PLACEHOLDER.search(session.target) and not session.target.startswith("playback:")
+    if session.service in config.services:
+        address = Target.configured(config, session.service).address
+        spelled = address if isinstance(address, str) else " ".join(address)
+        if spelled == session.target or "${" in spelled or not usable:
+            return keys
+    if not usable:
+        return keys
+    if not (words := command(session)):
+        return keys | {"target": {"api" if session.protocol == "api" else "url": session.target}}
+    # The tape does not say where the command ran. Here is the best guess, if it names anything that is here.
+    local = any(not os.path.isabs(word) and os.path.exists(word) for word in words)
+    cwd = _relative(Path.cwd(), folder) if local else "."
+    return keys | {"target": {"command": words, **({} if cwd == "." else {"cwd": cwd})}}
+
+
+def command(session: SessionRecord) -> list[str]:
+    """The tape has the words joined by spaces, so a path or a script with spaces in it is put together again."""
+    if session.target.startswith(("http://", "https://", "playback:")):
+        return []
+    rest, words = session.target.split(" "), []
+    while rest:
+        sizes = range(min(len(rest), _LONGEST_PATH), 1, -1)
+        size = next((size for size in sizes if os.path.exists(" ".join(rest[:size]))), 1)
+        if words[-1:] in (["-c"], ["-lc"]) and Path(words[0]).name.startswith(("sh", "bash", "zsh", "python")):
+            size = len(rest)
+        words.append(" ".join(rest[:size]))
+        del rest[:size]
+    return words
+
+
+def served_folder(session: SessionRecord, texts: list[str]) -> str | None:
+    """The folder in the service's command under which these texts name paths."""
+    paths = (word.rpartition("=")[2].rstrip("/") for word in reversed(command(session)[1:]))
+    return next((p for p in paths if os.path.isabs(p) and any(f"{text}/".startswith(f"{p}/") for text in texts)), None)
+
+
+def _relative(path: Path, folder: Path) -> str:
+    try:
+        return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
+    except ValueError:  # on another drive
+        return str(path)
