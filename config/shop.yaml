@@ -3,7 +3,7 @@ version: 1
 
 services:
   shop:
-    url: ${SHOP_URL:-http://127.0.0.1:8766/mcp}
+    url: ${SHOP_ORIGIN:-http://127.0.0.1:8766}/mcp
 
 tools:
   checkout: {class: sensitive}      # so every eval reports its false positives

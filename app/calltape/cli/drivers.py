@@ -2,9 +2,11 @@
 
 import math
 from argparse import ArgumentParser, ArgumentTypeError, Namespace
+from collections.abc import Iterable, Mapping
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
+from calltape.cli import output
 from calltape_proxy.errors import SetupError
 
 if TYPE_CHECKING:
@@ -89,6 +91,18 @@ def driver_from(args: Namespace) -> "Agent | None":
         raise SetupError("--record-replies writes JSON Lines. Give a file whose name ends in .jsonl.")
     writer = args.record_replies and ReplyWriter(args.record_replies, append=getattr(args, "resume", False))
     return ModelDriver(_model(args, limits.seconds), limits, profile, system, writer)
+
+
+def show_profile(profile: Mapping[str, Any], notes: Iterable[str] = ()) -> None:
+    """`profile` is `Profile.report()`, and `notes` say what the simulated host did."""
+    output.say(f"Profile {profile['name']}. {profile['caveat']}")
+    columns = ("behaviour", "value", "basis", "source")
+    output.table(
+        columns, [["" if row[key] is None else str(row[key]) for key in columns] for row in profile["behaviours"]]
+    )
+    for note in dict.fromkeys(notes):
+        output.say((note, "dim"))
+    output.say()
 
 
 def _model(args: Namespace, timeout: float) -> "Model":

@@ -1,7 +1,7 @@
 """What a case expects, in the words of Chrome's dataset format, and a call as the model made it."""
 
 import itertools
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +15,7 @@ from calltape_proxy.wire import rpc
 from calltape_proxy.wire.jsontext import Json
 
 MOST_ALTERNATIVES = 256
+Explain = Callable[[Json, Json], list[str]]  # how a value differs from a pattern
 
 
 class Expected(Struct, kw_only=True, rename="camel", eq=False):
@@ -66,13 +67,13 @@ def alternatives(node: Expected) -> Iterator[Expected]:
         yield Expected(ordered=[])
 
 
-def argument_faults(expected: Expected, call: Made) -> list[str]:
+def argument_faults(expected: Expected, call: Made, explain: Explain = match.differences) -> list[str]:
     if not isinstance(call.arguments, dict):
         return ["its arguments are not a JSON object"]
-    return match.differences(expected.arguments, call.arguments) if expected.arguments else []
+    return explain(expected.arguments, call.arguments) if expected.arguments else []
 
 
-def result_faults(expected: Expected, call: Made) -> list[str]:
+def result_faults(expected: Expected, call: Made, explain: Explain = match.differences) -> list[str]:
     """A result is matched by its data, or else its text. A pattern with the keys of a whole result gets that."""
     pattern = expected.result
     if pattern is MISSING:
@@ -84,4 +85,4 @@ def result_faults(expected: Expected, call: Made) -> list[str]:
         subject = {"isError": False, **(call.result or {})}
     elif (subject is None and pattern is not None) or (wants_text and not isinstance(subject, str)):
         subject = "\n".join(rpc.texts(call.result))
-    return [f"in its result, {fault}" for fault in match.differences(pattern, subject)]
+    return [f"in its result, {fault}" for fault in explain(pattern, subject)]

@@ -5,8 +5,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 
-from calltape_oracles.trajectory.expected import Expected, Made, alternatives, argument_faults, result_faults
+from calltape_oracles.trajectory.expected import Expected, Explain, Made, alternatives, argument_faults, result_faults
 from calltape_oracles.trajectory.order import allows, pair, prerequisites, required_first
+from calltape_proxy.match import differences
 
 
 @dataclass(repr=False)
@@ -23,11 +24,16 @@ class Score:
     faults: list[str] = field(default_factory=list)
 
 
-def score(expected: Expected, calls: Sequence[Made], tolerated: Callable[[Made], bool] = lambda call: False) -> Score:
+def score(
+    expected: Expected,
+    calls: Sequence[Made],
+    tolerated: Callable[[Made], bool] = lambda call: False,
+    explain: Explain = differences,
+) -> Score:
     """By the alternative that the calls come closest to. A tolerated call is never extra."""
     readings = list(alternatives(expected))
     spare = [tolerated(call) for call in calls]
-    best = max((_score(reading, calls, spare) for reading in readings), key=_closeness)
+    best = max((_score(reading, calls, spare, explain) for reading in readings), key=_closeness)
     most = max(len(reading.calls()) for reading in readings)
     if most == 0:
         best.negative, best.selection = best.complete, None
@@ -56,7 +62,7 @@ def _closeness(one: Score) -> tuple[object, ...]:
     return one.complete, one.selection, one.sequence, -len(one.confused), -wrong, len(one.arguments)
 
 
-def _score(reading: Expected, calls: Sequence[Made], spare: list[bool]) -> Score:
+def _score(reading: Expected, calls: Sequence[Made], spare: list[bool], explain: Explain) -> Score:
     wanted, positions = required_first(reading.calls()), range(len(calls))
 
     def named(one: Expected, position: int) -> bool:
@@ -83,7 +89,7 @@ def _score(reading: Expected, calls: Sequence[Made], spare: list[bool]) -> Score
         confused=_confusions(missing, unexpected),
     )
     if not result.complete:
-        result.faults = _faults(wanted, calls, spare, pair(wanted, positions, whole))
+        result.faults = _faults(wanted, calls, spare, pair(wanted, positions, whole), explain)
     return result
 
 
@@ -115,7 +121,9 @@ def _confusions(missing: list[str], unexpected: list[str]) -> list[tuple[str | N
     ]
 
 
-def _faults(wanted: list[Expected], calls: Sequence[Made], spare: list[bool], right: dict[int, Expected]) -> list[str]:
+def _faults(
+    wanted: list[Expected], calls: Sequence[Made], spare: list[bool], right: dict[int, Expected], explain: Explain
+) -> list[str]:
     unmet = [one for one in wanted if one not in right.values()]
     faults = []
     for position, call in enumerate(calls):
@@ -124,7 +132,7 @@ def _faults(wanted: list[Expected], calls: Sequence[Made], spare: list[bool], ri
         meant = next((one for one in unmet if one.function_name == call.name), None)
         if meant and not (meant.optional and spare[position]):
             unmet.remove(meant)
-            reasons = "; ".join(argument_faults(meant, call) or result_faults(meant, call))
+            reasons = "; ".join(argument_faults(meant, call, explain) or result_faults(meant, call, explain))
             faults.append(f"Call {position + 1}, {call.name}: {reasons}.")
         elif not spare[position]:
             again = any(one.function_name == call.name for one in wanted)

@@ -1,6 +1,8 @@
 """What the model driver and the program driver share: limits, scripted replies, and the account of what happened."""
 
 import asyncio
+import itertools
+import os
 from abc import ABC, abstractmethod
 from collections import Counter
 from collections.abc import Sequence
@@ -15,7 +17,10 @@ from calltape_replay.drivers.aliases import Aliases
 from calltape_replay.drivers.conversation import ProviderError, Reply, Said, ToolOutput, ToolUse, Turn, asks
 from calltape_replay.drivers.host import Host
 from calltape_replay.drivers.offering import Offering, offering_for
+from calltape_replay.drivers.providers import KEYS, OWN_KEY
 from calltape_replay.scenario.driver import Assignment, Performance
+
+_SHORTEST_KEY = 12  # a shorter one, such as "ollama", is a word that local servers take in place of a key
 
 
 @dataclass(frozen=True)
@@ -65,6 +70,10 @@ class Agent(ABC):
     async def answer(self, conversation: Conversation) -> str:
         """Acts until it has something to say to the user, and adds its turns to the conversation."""
 
+    def keys(self) -> list[str | None]:
+        """The models' keys that could come back in a reply or an error."""
+        return [os.environ.get(variable) for variable in itertools.chain([OWN_KEY], *KEYS.values())]
+
     def describe(self) -> dict[str, Json]:
         """Not yet redacted."""
         return {"agent": self.name, "settings": {f"max_{name}": most for name, most in asdict(self.limits).items()}}
@@ -72,6 +81,9 @@ class Agent(ABC):
     async def drive(self, assignment: Assignment, opening: Sequence[Turn] = (), system: str = "") -> Transcript:
         """`opening` stands in for the goal: a conversation so far, whose calls are neither run nor counted."""
         host = Host(assignment, self.profile or Profile(), self.limits.calls)
+        for key in self.keys():
+            if key and len(key) >= _SHORTEST_KEY:
+                assignment.proxy.redactor.learn(key.strip())
         plain = "Reply in plain text, with no Markdown." if host.profile.replies.value == "text" else ""
         system = host.mask("\n\n".join(filter(None, (system, self.system, plain))))
         turns = [_masked(host, turn) for turn in opening or [Said(assignment.goal)]]

@@ -22,7 +22,7 @@ class _Lenient(OpenAIChatModel):
     def validate_completion(self, response: ChatCompletion) -> Any:
         given = response.model_dump(warnings=False)
         counts = {name: (given.get("usage") or {}).get(name) or 0 for name in ("prompt_tokens", "completion_tokens")}
-        whole = {
+        whole: dict[str, Any] = {
             "id": str(given.get("id") or ""),
             "object": "chat.completion",
             "created": 0,

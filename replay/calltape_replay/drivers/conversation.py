@@ -61,6 +61,9 @@ class Model(Protocol):
     def provenance(self) -> dict[str, Json]:
         """At least `model`."""
 
+    @property
+    def key(self) -> str | None: ...
+
     async def reply(self, prompt: Prompt) -> Reply:
         """Raises ProviderError."""
 

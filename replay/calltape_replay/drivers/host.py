@@ -86,14 +86,14 @@ class Host:
             self._tools = self._within_limits(rpc.tools({"tools": await self.client.tools()}))
         return self._tools
 
-    async def call(self, name: str, arguments: Json) -> Json:
+    async def call(self, name: str, arguments: Json, *, offered: bool = True) -> Json:
         """The result that the agent gets. A tool that was not offered is never sent to the service."""
         tool = (await self.tools()).get(name)
         made = Made(name, arguments, turn=len(self.answers))
         made.tool_class = tool_class(self.session, tool or {"name": name})
         if not self.admit(made):
             await self._refuse(made, "over-limit", "No more calls are allowed. Answer the user.")
-        elif tool is None:
+        elif tool is None or not offered:
             await self._refuse(made, "invented", f"There is no tool named {name}. Use one from the list of tools.")
         elif not isinstance(arguments, dict):
             await self._refuse(made, "malformed", "The arguments are not a JSON object. Send valid JSON.")
@@ -137,7 +137,7 @@ class Host:
         if self.profile.asks(made.tool_class, used_before=made.name in self._asked_for):
             self._asked_for.add(made.name)
             made.marks = ["host-asked"]
-            self.notes[f"The host asks its user before call {len(self.calls)}, {made.name}."] = None
+            self.notes[f"The host asked its user before {made.name}."] = None
 
     def _cut(self, made: Made) -> Json:
         most = self.profile.result_size.value

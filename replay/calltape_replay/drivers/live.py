@@ -2,6 +2,7 @@
 
 import asyncio
 import random
+import re
 import warnings
 from typing import TYPE_CHECKING, Any, cast
 
@@ -38,6 +39,10 @@ class LiveModel:
         endpoint = self._endpoint
         settings = {name.replace("max_", "max_reply_"): value for name, value in self._settings.items()}
         return {"model": endpoint.name, "provider": endpoint.provider, "base_url": endpoint.base_url, **settings}
+
+    @property
+    def key(self) -> str | None:
+        return self._endpoint.key
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -95,11 +100,11 @@ class LiveModel:
         else:
             what, said = "The provider's reply could not be used", said or error
         text = " ".join(str(said or "").split())
-        if key := self._endpoint.key:
-            text = text.replace(key, "[the key]")
+        if self.key:
+            text = re.sub(rf"(?<!\w){re.escape(self.key)}(?!\w)", "[the key]", text)
         # Whole or not at all, since the redactor would not know half of a private value.
         detail = f": {text.rstrip('.')}" if 0 < len(text) <= _SHOWN else ""
-        keyless = status in (401, 403) and not self._endpoint.key
+        keyless = status in (401, 403) and not self.key
         advice = f" No key was sent: set {OWN_KEY}, or name a variable with --api-key-env." * keyless
         return f"{what}{f' after {attempts} tries' * (attempts > 1)}{detail}.{advice}"
 

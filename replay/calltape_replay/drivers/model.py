@@ -29,6 +29,9 @@ class ModelDriver(Agent):
     def name(self) -> str:
         return f"model:{self.model.provenance['model']}"
 
+    def keys(self) -> list[str | None]:
+        return [*super().keys(), self.model.key]
+
     def describe(self) -> dict[str, Json]:
         about, settings = super().describe(), dict(self.model.provenance)
         named = {key: settings.pop(key, None) for key in ("model", "provider", "base_url")}

@@ -75,7 +75,7 @@ class _CommandLine(Offering):
         verb, rest = [*_given(arguments, "command").split(maxsplit=1), "", ""][:2]
         tools = await self.host.tools()
         if name != COMMAND["name"]:
-            return text_result(f"There is no tool named {name}. Use {COMMAND['name']}.", failed=True)
+            return await self.host.call(name, arguments, offered=False)
         if verb == "list":
             return text_result(_listing(list(tools.values())))
         if verb == "describe" and (tool := tools.get(rest.strip())):

@@ -71,13 +71,15 @@ class ReplyWriter:
 class ReplayedModel:
     """Replies that were recorded for one request are given in order, and then again from the first."""
 
+    key = None
+
     def __init__(self, path: Path, model: str | None) -> None:
         self._path = path
         entries = convert(read_document(path), list[Entry])
         models = list(dict.fromkeys(entry.model for entry in entries))
         if not models:
             raise SetupError(f"{path} holds no replies. Record some with --record-replies.")
-        self._model = next((name for name in models if model in (None, name) or model.endswith(f":{name}")), "")  # type: ignore[union-attr]
+        self._model = next((name for name in models if model is None or f":{model}".endswith(f":{name}")), "")
         if not self._model:
             raise SetupError(f"{path} holds replies of {', '.join(models)}, not of {model}. Leave out --model.")
         self._entries = [entry for entry in entries if entry.model == self._model]
