@@ -1,12 +1,14 @@
 """Redacts stored records again, with today's configuration: for an export, an import and a scrub."""
 
+import re
+from collections.abc import Callable
 from functools import lru_cache
 
 from msgspec.structs import replace
 
 from calltape_proxy.errors import SetupError
-from calltape_proxy.privacy.placeholder import PLACEHOLDER
-from calltape_proxy.privacy.redactor import Redactor
+from calltape_proxy.privacy.placeholder import KINDS, PLACEHOLDER
+from calltape_proxy.privacy.redactor import Redacted, Redactor
 from calltape_proxy.tape import contents
 from calltape_proxy.tape.records import CallRecord, MessageRecord, Recording, SessionRecord
 from calltape_proxy.tape.rows import storable
@@ -64,19 +66,31 @@ class Again:
         return self._text(text, self.generation)
 
     def value(self, value: Json) -> Json:
-        if value is None:
-            return None
-        redacted = self._redactor.redact(value)
-        if not redacted.changed:
-            return value
-        new = jsontext.parse(redacted.text)
-        return value if new == value else new
+        return None if value is None else self._keeping_placeholders(value, self._redactor.redact)
 
     def head(self, head: Json) -> Json:
         if not (isinstance(head, dict) and "headers" in head):
             return self.value(head)
-        new = jsontext.parse(self._redactor.head(head["line"], head["headers"]).text)
-        return head if new == head else new
+        return self._keeping_placeholders(head, lambda part: self._redactor.head(part["line"], part["headers"]))
+
+    def _keeping_placeholders(self, value: Json, redact: Callable[[Json], Redacted]) -> Json:
+        """Under a key such as `password`, a placeholder that today's configuration does not name would be taken for a
+        secret. So it is passed through in the form of a built-in one."""
+        originals: dict[str, str] = {}
+
+        def disguise(found: re.Match[str]) -> str:
+            if found[1] in KINDS or self.text(found[0]) != found[0]:
+                return found[0]
+            built_in = f"[private:secret:{self._redactor.key.digest('disguise', found[0])[:16]}]"
+            originals[built_in] = found[0]
+            return built_in
+
+        text = PLACEHOLDER.sub(disguise, jsontext.dump_text(value))
+        redacted = redact(jsontext.parse(text) if originals else value)
+        if not redacted.changed:
+            return value
+        new = jsontext.parse(PLACEHOLDER.sub(lambda found: originals.get(found[0], found[0]), redacted.text))
+        return value if jsontext.dump(new) == jsontext.dump(value) else new
 
     def session(self, session: SessionRecord) -> SessionRecord:
         new = replace(

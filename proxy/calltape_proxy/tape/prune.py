@@ -164,7 +164,7 @@ async def _remove_sessions(tape: Tape, rows: list[Row], altered: list[str]) -> l
             await connection.execute(delete(table).where(table.c.session.in_(ids)))
         await connection.execute(delete(sessions).where(sessions.c.id.in_(ids)))
         # A proxy that goes on with a session chains to its last message, so that link is kept, and stays on the roll.
-        unsure = {row["id"]: row for row in rows if (row["ended"] or time.time()) > time.time() - _STRAGGLERS}
+        unsure = {row["id"]: row for row in rows if _may_go_on(row, time.time())}
         for id_, row in unsure.items():
             remnant = {"session": id_, **{name: row[name] for name in ("chain", "messages", "calls")}}
             await connection.execute(remnants.insert().values(**remnant, seal=seals.remnant(tape.key, remnant)))
@@ -172,6 +172,10 @@ async def _remove_sessions(tape: Tape, rows: list[Row], altered: list[str]) -> l
             await update_roll(tape, connection, [id_ for id_ in ids if id_ not in unsure])
             await upkeep.log(tape, connection, "prune", {"sessions": ids, "altered": sorted({*ids} & {*altered})})
     return ids
+
+
+def _may_go_on(session: Row, now: float) -> bool:
+    return bool(session["origin"] != "import" and (session["ended"] is None or session["ended"] > now - _STRAGGLERS))
 
 
 async def _remove_reports(tape: Tape, ids: list[str], folder: Path | None) -> int:

@@ -3,7 +3,7 @@ import base64
 import pytest
 
 from calltape_oracles.leaks import findings
-from calltape_proxy.config import Config, Redact
+from calltape_proxy.config import Config, Private, Redact
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import holds, reader, reports, schema, seals, space, upkeep
 from calltape_proxy.tape.scrub import scrub
@@ -91,3 +91,10 @@ async def test_it_says_when_a_reader_keeps_old_pages(recorder, tape, monkeypatch
         assert not (await scrub(tape, declaring())).erased
     assert (await scrub(tape, declaring())).erased
     assert LATE.encode() not in await stored_bytes(tape)
+
+
+async def test_placeholders_of_another_configuration_stay_as_they_are(recorder, tape):
+    config = Config(private={"pin": Private(value="open sesame 42")}, redact=Redact(fields=["locker"]))
+    talk = await Talk(recorder, config=config).call("look", data={"password": "open sesame 42", "locker": "QX-77-PLM"})
+    await (await talk.call("open", {"token": "QX-77-PLM"})).end()
+    assert (await scrub(tape, Redactor(KEY, Config()))).records == 0
