@@ -5,13 +5,14 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
+from calltape_proxy import pointer
 from calltape_proxy.config import Config, Private, ServiceConfig
 from calltape_proxy.errors import SetupError
 from calltape_proxy.files.crosschecks import problems
 from calltape_proxy.files.document import Document, read_document, read_text
 from calltape_proxy.files.source import place
 from calltape_proxy.files.typed import convert
-from calltape_proxy.files.variables import expand
+from calltape_proxy.files.variables import VARIABLE, expand
 from calltape_proxy.privacy.limits import check_privacy
 
 
@@ -43,6 +44,17 @@ def load_config(path: Path, *, secrets: bool = True) -> Config:
     )
     _check_privacy(config, document)
     return config
+
+
+def needed_variables(path: Path) -> list[str]:
+    """Those without which a proxy cannot load this configuration."""
+    document = read_document(path)
+    texts = [value for _, value in pointer.leaves(document.value) if isinstance(value, str)]
+    names = [found[1] for text in texts for found in VARIABLE.finditer(text) if found[1] and found[2] is None]
+    private = convert(document, Config, expand_env=True, allow_unset=True).private
+    names += [entry.env.strip() for entry in private.values() if entry.env]
+    # Anything else under `env` may be the value itself, typed there by mistake.
+    return [name for name in dict.fromkeys(names) if name.isidentifier()]
 
 
 def _unset(text: str | None) -> list[str]:

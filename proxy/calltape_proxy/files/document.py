@@ -12,10 +12,10 @@ from calltape_proxy.files.source import Source
 from calltape_proxy.wire.jsontext import Json
 
 _MARKS = (
-    (codecs.BOM_UTF32_LE, "utf-32"),
-    (codecs.BOM_UTF32_BE, "utf-32"),
-    (codecs.BOM_UTF16_LE, "utf-16"),
-    (codecs.BOM_UTF16_BE, "utf-16"),
+    (codecs.BOM_UTF32_LE, "utf-32-le"),
+    (codecs.BOM_UTF32_BE, "utf-32-be"),
+    (codecs.BOM_UTF16_LE, "utf-16-le"),
+    (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _LINE_START = re.compile(r"^[- \xa0]*(?:[$\w.-]+:[ \xa0])?", re.MULTILINE)
 
@@ -58,6 +58,11 @@ def _from_json(text: str, name: str, *, lines: bool) -> Document:
 
 def read_text(path: Path) -> str:
     """A file's text, from UTF-8, UTF-16 or UTF-32, with no byte order mark and with plain line ends."""
+    return re.sub(r"\r+\n|\r", "\n", read_exactly(path)[0].lstrip("\ufeff").rstrip("\x1a\0"))
+
+
+def read_exactly(path: Path) -> tuple[str, str]:
+    """A file's text, and the encoding that turns it back into the same bytes."""
     try:
         data = path.read_bytes()
     except FileNotFoundError:
@@ -65,9 +70,9 @@ def read_text(path: Path) -> str:
     except OSError as error:
         raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
     unmarked = "utf-16-be" if data[:1] == b"\0" else "utf-16-le" if data[1:2] == b"\0" else "utf-8"
+    encoding = next((name for mark, name in _MARKS if data.startswith(mark)), unmarked)
     try:
-        text = data.decode(next((name for mark, name in _MARKS if data.startswith(mark)), unmarked))
+        return data.decode(encoding), encoding
     except UnicodeDecodeError as error:
         line = data.count(b"\n", 0, error.start) + 1
         raise Source(str(path)).error_at(line, "this line is not UTF-8. Save the file as UTF-8.") from None
-    return re.sub(r"\r+\n|\r", "\n", text.lstrip("\ufeff").rstrip("\x1a\0"))

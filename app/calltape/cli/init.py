@@ -1,0 +1,58 @@
+"""`calltape init`: writes a starter configuration from a service's catalogue."""
+
+import os
+import shlex
+import sys
+from argparse import ArgumentParser, Namespace
+from pathlib import Path
+
+from calltape.cli import output
+from calltape.cli.catalogues import add_listed_target, fetch_catalogue
+from calltape.cli.settings import load_settings, user_config_path
+from calltape.cli.targets import require_target, with_target
+from calltape.clients.starter import Starter
+from calltape_proxy import log
+from calltape_proxy.config import Config
+from calltape_proxy.errors import SetupError
+from calltape_proxy.files.saving import save
+from calltape_proxy.key import Key
+from calltape_proxy.privacy.redactor import Redactor
+
+EXAMPLE = """\
+calltape init --name files -- npx -y @modelcontextprotocol/server-filesystem ./notes
+calltape init -o hotel.yaml --name hotel --url http://127.0.0.1:8765/mcp
+"""
+
+
+def arguments(parser: ArgumentParser) -> None:
+    add_listed_target(parser)
+    parser.add_argument(
+        "-o", "--output", metavar="FILE", help="where to write, or - for stdout; else the configuration"
+    )
+    parser.add_argument("--force", action="store_true", help="replace a file that exists")
+
+
+async def run(args: Namespace) -> int:
+    in_force = Path(args.config or os.environ.get("CALLTAPE_CONFIG") or user_config_path()).expanduser().absolute()
+    path = None if args.output == "-" else Path(args.output or in_force).expanduser().absolute()
+    if path and path.exists() and not args.force:
+        raise SetupError(f"{path} exists. Choose another with -o FILE, print with -o -, or replace it with --force.")
+    config = load_settings(args).config if args.service else Config()
+    target = require_target(args, config)
+    redactor = Redactor(Key.random(), with_target(config, target))
+    catalogue = await fetch_catalogue(target, config, redactor, args.timeout)
+    starter = Starter(catalogue, redactor)
+    named = {
+        name.strip().lower(): source.strip() for name, _, source in (one.partition("=") for one in args.header_env)
+    }
+    text = starter.text(target.settings, named)
+    if starter.variables:
+        log.say(f"No secret is written down. Set {', '.join(starter.variables)} wherever calltape starts.")
+    if path is None:
+        sys.stdout.buffer.write(text.encode())
+        return 0
+    save(path, text.encode())
+    option = "" if path == user_config_path() else f" --config {shlex.quote(str(path))}"
+    output.say(f"Wrote {path}, with the {len(catalogue.tools)} tools of {starter.name}.")
+    output.say(f"Read it through, then run: calltape check{option}")
+    return 0

@@ -1,0 +1,1 @@
+"""Signs in to an OAuth service, and keeps its tokens fresh for the proxy."""

@@ -1,0 +1,124 @@
+import asyncio
+import json
+import re
+import sys
+import threading
+import time
+import webbrowser
+from urllib.error import HTTPError
+from urllib.parse import parse_qs, urlsplit
+from urllib.request import urlopen
+
+import pytest
+
+from calltape_proxy.config import Config
+from calltape_proxy.errors import ServiceError
+from calltape_proxy.key import Key
+from calltape_proxy.oauth.credentials import credentials_for
+from calltape_proxy.privacy.redactor import Redactor
+from tests.support.oauth import Authority
+from tests.support.processes import eventually
+
+
+@pytest.fixture
+def authority(monkeypatch):
+    monkeypatch.setattr(webbrowser, "open", lambda address: urlopen(address).close())
+    with Authority() as server:
+        yield server
+        server.shutdown()
+
+
+def stored(ws):
+    [path] = ws.folder.glob("data/calltape/logins/*.json")
+    return path
+
+
+def age(ws, left):
+    """As if the token had this many seconds to live."""
+    login = json.loads(stored(ws).read_text())
+    login["tokens"] |= {"issued_at": time.time() + left - 3600, "expires_at": time.time() + left}
+    stored(ws).write_text(json.dumps(login))
+
+
+def headers(url):
+    return asyncio.run(credentials_for(url, Redactor(Key.random(), Config()))())
+
+
+def test_login_then_several_proxies_share_one_refresh(authority, ws):
+    (script := ws.folder / "browse.py").write_text("import sys, urllib.request as r; r.urlopen(sys.argv[1])")
+    ws.env["BROWSER"] = f"{sys.executable} {script} %s"
+    done = ws.run("login", "--url", authority.url)
+    assert stored(ws).stat().st_mode & 0o777 == 0o600
+    age(ws, -1)
+    agents = [ws.agent("proxy", "--url", authority.url) for _ in range(3)]
+    threads = [threading.Thread(target=agent.initialize) for agent in agents]
+    for step in (threading.Thread.start, threading.Thread.join):
+        list(map(step, threads))
+    greetings = {agent.call("greet")["content"][0]["text"] for agent in agents}
+    assert greetings == {"Hi, " + json.loads(stored(ws).read_text())["tokens"]["access_token"]}
+    assert authority.grants == ["authorization_code", "refresh_token"]
+    assert [agent.close() for agent in agents] == [0, 0, 0]
+    written = done.stdout + done.stderr + "".join(agent.stderr for agent in agents) + str(ws.stored_bytes())
+    assert not any(token in written for token in authority.access | authority.refresh)
+
+
+def test_a_fresh_token_is_used_without_the_sdk_and_only_for_its_service(authority, cli, ws):
+    cli("login", "--url", authority.url)
+    ws.env["PYTHONPROFILEIMPORTTIME"] = "1"
+    agent = ws.agent("proxy", "--url", authority.url).initialize()
+    assert agent.call("greet")["content"][0]["text"] == "Hi, " + next(iter(authority.access))
+    agent.close()
+    assert "oauth.credentials" in agent.stderr
+    assert not re.search(r"\| +mcp\b", agent.stderr)
+    assert headers(authority.url + "/")
+    assert credentials_for(authority.origin + "/other", None) is None
+
+
+def test_no_browser_prints_the_address_and_a_stray_callback_does_not_count(authority, ws):
+    login = ws.start("login", "--no-browser", "--scope", "a b", "--url", authority.url)
+    address = eventually(lambda: re.search(r"open: (\S+)\n", login.stderr))[1]
+    query = parse_qs(urlsplit(address).query)
+    assert (query["scope"], query["code_challenge_method"]) == (["a b"], ["S256"])
+    with pytest.raises(HTTPError, match="404"):
+        urlopen(query["redirect_uri"][0] + "?code=x&state=wrong")
+    urlopen(address).close()
+    assert login.wait() == 0
+
+
+def test_a_registered_client_signs_in_refreshes_and_signs_out(authority, cli, ws):
+    authority.registers = False
+    assert "--client-id" in cli("login", "--url", authority.url, status=2).err
+    ws.env["MY_SECRET"] = "my-client-secret"
+    cli("login", "--url", authority.url, "--client-id", "mine", "--client-secret-env", "MY_SECRET")
+    seen = [headers(authority.url)["authorization"]]
+    for _ in range(2):
+        age(ws, 10)
+        seen.append(headers(authority.url)["authorization"])
+    assert len(set(seen)) == 3
+    assert "Signed out" in cli("login", "--logout", "--url", authority.url).out
+    assert (authority.refresh, credentials_for(authority.url, None)) == (set(), None)
+
+
+def test_a_failed_refresh_loses_nothing_and_says_what_to_do(authority, cli, ws):
+    cli("login", "--url", authority.url)
+    first = headers(authority.url)
+    authority.is_up = False
+    age(ws, 50)
+    assert headers(authority.url) == first
+    age(ws, -1)
+    with pytest.raises(ServiceError, match=r"503.*calltape login") as failure:
+        headers(authority.url)
+    assert not failure.value.sent
+    authority.is_up = True
+    assert headers(authority.url) != first
+    stored(ws).write_text("{")
+    with pytest.raises(ServiceError, match="calltape login"):
+        headers(authority.url)
+
+
+def test_a_refusal_or_silence_stores_nothing(authority, cli, ws):
+    authority.consents = False
+    assert "access_denied" in cli("login", "--url", authority.url, status=2).err
+    assert "did not come back" in cli("login", "--no-browser", "--timeout", ".1", "--url", authority.url, status=2).err
+    assert "--url" in cli("login", "--", "some-server", status=2).err
+    assert not list(ws.folder.glob("data/**/*.json"))
