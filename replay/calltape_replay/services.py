@@ -102,5 +102,6 @@ def _http(proxy: Proxy, target: Target, *, shared: bool = False) -> "HttpService
     from calltape_proxy.oauth.credentials import credentials_for
     from calltape_proxy.transport.http_service import HttpService
 
-    credentials = credentials_for(target.url or "", proxy.redactor)
+    has_own = "authorization" in map(str.lower, target.settings.headers)
+    credentials = None if has_own else credentials_for(target.url or "", proxy.redactor)
     return HttpService(target.settings, proxy.message_limit, credentials, shared=shared)

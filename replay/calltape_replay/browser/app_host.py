@@ -24,7 +24,7 @@ _HOST_PAGE = f"""<!doctype html><meta charset="utf-8"><body style="margin: 0">
   }});
 </script>
 <iframe src="{_APP}" sandbox="allow-scripts allow-same-origin allow-forms"
-        style="border: 0; width: 100%; height: 98vh"></iframe>"""
+        allow="local-network-access" style="border: 0; width: 100%; height: 98vh"></iframe>"""
 _POST = "([text, origin]) => frames[0].postMessage(JSON.parse(text), origin)"
 _VERSION = "2026-01-26"
 _TAKES: dict[str, Any] = {"text": {}, "image": {}, "structuredContent": {}}
@@ -69,6 +69,9 @@ class AppHost:
             return await route.fulfill(body=found[0].encode(errors="replace"), headers=headers)
 
         await context.route(lambda url: url.startswith((_HOST, _APP)), serve)
+        # The policy decides what the app may reach, and a service under test is often on this machine.
+        with contextlib.suppress(Error):  # an older browser has no such permission, and needs none
+            await context.grant_permissions(["local-network-access"])
         self.page = await context.new_page()
         self.page.on("pageerror", lambda error: self.doings.errors.append(error.message))
         self.page.on("console", lambda line: self.doings.errors.extend([line.text] * (line.type == "error")))

@@ -38,9 +38,11 @@ class Origins:
         self.own = origin_of(settings.page or "")
         self.limited = settings.website or bool(settings.origins)
         self.allowed: list[str] = []
-        for given in (settings.page or "", *settings.origins):
+        for given in (settings.page or "", *settings.origins) if self.limited else ():
             if (origin := origin_of(given)) is None or any(mark in origin for mark in "*,; "):
-                raise SetupError("A page and each of its origins must be an address such as https://shop.example.com.")
+                raise SetupError(
+                    "A website and each of its origins must be an address such as https://shop.example.com."
+                )
             self.allowed.append(origin)
 
     def allows(self, url: str) -> bool:

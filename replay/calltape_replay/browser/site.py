@@ -68,7 +68,7 @@ class Site:
 
     async def _load(self) -> None:
         page, parts = self._visit.page, urlsplit(self._settings.page or "")
-        where = f"The page at {self._origins.own}"  # its path and query may hold a secret
+        where = f"The page at {self._origins.own or parts.path}"  # a web address's path and query may hold a secret
         with self._visit.watching() as seen:
             try:
                 async with self._patience.limit(max(self._patience.seconds, 30)):
