@@ -1,21 +1,14 @@
 """`calltape playback`: serves a recording in place of its service."""
 
 from argparse import ArgumentParser, Namespace
-from asyncio import Event
-from collections.abc import Callable
 
 from calltape.cli import serving
 from calltape.cli.recordings import SESSION_HELP, load_recording
 from calltape.cli.settings import load_settings
 from calltape_proxy import log
-from calltape_proxy.config import ServiceConfig
 from calltape_proxy.errors import SetupError
-from calltape_proxy.pipeline.proxy import Proxy
 from calltape_proxy.pipeline.session import Session
-from calltape_proxy.tape.records import SessionRecord
-from calltape_proxy.target import Target
 from calltape_proxy.transport.stdio_agent import StdioAgent
-from calltape_proxy.wire.message import Head
 from calltape_replay.playback.service import Playback
 
 EXAMPLE = """\
@@ -57,9 +50,13 @@ async def run(args: Namespace) -> int:
             serving.announce(settings, f"Playing back {calls} of session {recorded.id} {where}")
 
         if args.listen:
-            await _listen(args, proxy, stop, recorded, playback, announce)
+            from calltape_replay.playback.mount import PlaybackMount
+
+            mount = PlaybackMount(proxy, playback, args.label)
+            path = "" if mount.is_api else "/mcp"
+            await serving.listen(args, proxy, stop, {"": mount}, lambda origin: announce(f"at {origin}{path} "))
         else:
-            session = Session(proxy, recorded.service, _address(recorded), label=args.label)
+            session = Session(proxy, recorded.service, playback.address, label=args.label)
             agent = StdioAgent(session, playback, stop)
             await agent.open()
             announce("on stdio.")
@@ -67,32 +64,3 @@ async def run(args: Namespace) -> int:
     if count := len(playback.misses):
         log.say(f"{count} request{'s' * (count != 1)} had no answer in the recording.")
     return status or int(args.strict and count > 0)
-
-
-async def _listen(
-    args: Namespace,
-    proxy: Proxy,
-    stop: Event,
-    recorded: SessionRecord,
-    playback: Playback,
-    announce: Callable[[str], None],
-) -> None:
-    from calltape_proxy.transport.connections import Connections
-    from calltape_proxy.transport.host import Host
-
-    is_api, address = recorded.protocol == "api", _address(recorded)
-    target = Target(recorded.service, ServiceConfig(api=address) if is_api else ServiceConfig(url=address))
-    clients: dict[tuple[str | None, ...], Playback] = {}
-
-    def conversation(head: Head) -> Playback:
-        if not is_api:
-            return playback.fresh()
-        # An API's client that signs in midway gets a new connection, but must not lose its place.
-        return clients.setdefault((head.get("calltape-session"), head.get("user-agent")), playback.fresh())
-
-    host = Host(Connections(proxy, target, args.label), conversation)
-    await serving.listen(args, proxy, stop, {"": host}, lambda at: announce(f"at {at}{'' if is_api else '/mcp'} "))
-
-
-def _address(recorded: SessionRecord) -> str:
-    return f"playback:{recorded.id}"

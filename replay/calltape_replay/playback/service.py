@@ -36,6 +36,8 @@ class Playback:
         on_miss: Callable[[Miss], object] = lambda miss: None,
         scheme: str = "http",
     ) -> None:
+        self.session = recording.session
+        self.address = f"playback:{recording.session.id}"  # the target of the session that it serves
         self.misses: list[Miss] = []
         self._library = Library(recording, redactor, ignore)
         self._on_miss = on_miss

@@ -27,7 +27,8 @@ _SHARED = {"balance", "stock", "remaining", "left", "available", "next", "seq", 
 _MEASURED = {"duration", "elapsed", "latency", "random", "seed", "port", "uptime"}
 _SENTENCES = {"", "message", "result", "text", "content", "detail", "summary", "error", "url", "href", "self", "link"}
 # Left whole, for `forms` to judge.
-_DATES = r"\d\d? [A-Z][a-z]{2,8} \d{4}|[A-Z][a-z]{2,8} +\d\d?\b(?:,? \d{4})?(?= \d\d:|\W*$)|\d\d:\d\d[\d:.]*(?: \d{4})?(?: ?(?:GMT)?[+-][\d:]+)?"
+_DATES = r"\d\d? [A-Z][a-z]{2,8} \d{4}|\b[A-Z][a-z]{2} +\d\d?(?:,? \d{4})?(?= \d\d:)|"
+_DATES += r"\d{4}-\d\d-\d\d(?:T[\d:.+Z-]+)?|\d\d:\d\d[\d:.]*(?: \d{4})?(?: ?(?:GMT)?[+-][\d:]+)?"
 _MONEY = re.compile(r"(?i)([$€£¥]|\b(usd|eur|gbp|total|price|cost|amount|for)\b\W{0,3})$")
 
 
@@ -46,10 +47,10 @@ class Expectations:
         self._played = calls[0]
         self._sent: set[Json] = set()
 
-    def of(self, played: Played, value: Json, *, first_line: bool = False) -> Json:
+    def of(self, played: Played, value: Json) -> Json:
         self._played = played
         self._sent = {leaf for _, leaf in pointer.leaves(played.arguments)} - self._linker.made
-        return self._value(value.strip().partition("\n")[0][:_LENGTH] if first_line else value, ())
+        return self._value(value, ())
 
     @property
     def _shared(self) -> bool:
@@ -67,6 +68,8 @@ class Expectations:
             return self._string(value, path)
         if value is None or isinstance(value, bool):
             return {"$any": True} if self._shared and _PAGING & set(words.split(words.key_of(path))) else value
+        if len(path) == 1 and (made := self._linker.numbers.get((self._played, path[0], value))):
+            return made
         return {"$type": "number"} if self._number_varies(value, path) else value
 
     def _object(self, value: dict[str, Json], path: pointer.Path) -> Json:
@@ -134,7 +137,7 @@ class Expectations:
         if made and text in linker.made and self._order.get(made.get("$from"), -1) < self._order[played.id]:
             return made
         if PLACEHOLDER.fullmatch(text):
-            return text if text in self._sent or text.count(":") == 1 else {"$any": True}
+            return text if text in linker.sent or text.count(":") == 1 else {"$any": True}
         if (
             text in self._sent
             and made is None
@@ -207,8 +210,8 @@ class Expectations:
             elif token in linker.made or (self._played.writes and token != text and self._is_new_code(token, "")):
                 spans.append((start, stop, r"\S+"))
             elif is_number and not decimal and not _MONEY.search(text[max(end, start - 12) : start]):
-                plural = re.match(r" [a-z]+", text[stop:]) if not self._played.writes else None
-                spans.append((start, stop + len(plural[0]), r"\d+ \w+") if plural else (start, stop, r"\d+"))
+                noun = re.match(r" ([a-z]{3,}?)s?\b", text[stop:])  # one more may make it plural
+                spans.append((start, stop + len(noun[0]), rf"\d+ {noun[1]}s?") if noun else (start, stop, r"\d+"))
             end = spans[-1][1] if spans else 0
         return [span for at, span in enumerate(spans) if not at or span[0] >= spans[at - 1][1]]
 

@@ -25,9 +25,10 @@ class Linker:
         self.made: set[str] = set()  # those of them that are new on each run
         self.written: set[str] = set()  # literal texts that writes have sent
         self.scoped: set[Played] = set()  # the calls about something that the session itself made
+        self.sent: set[str] = set()  # texts that the agent brought itself, and their words
+        self.numbers: dict[tuple[Played, object, Json], Json] = {}  # linked ids, by call, argument and value
         self.folder = folder
         self._origins = origins.Origins()
-        self._sent: set[str] = set()
         self._sent_numbers: set[tuple[frozenset[str], str]] = set()
         self._fresh_names: set[str] = set()
         self._taken: set[Origin] = set()
@@ -65,7 +66,7 @@ class Linker:
         return value
 
     def _note(self, played: Played, text: str) -> None:
-        self._sent.update([text, *(found[0] for found in TOKEN.finditer(text))])
+        self.sent.update([text, *(found[0] for found in TOKEN.finditer(text))])
         if played.writes and played.succeeded and len(text.strip()) > 2:
             self.written.add(text)
 
@@ -75,13 +76,18 @@ class Linker:
             return self._again(played, text)
         if (mark := PLACEHOLDER.fullmatch(text)) and not mark[2]:
             return None if text in played.take.request.literal else {"$private": mark[1]}
+        if self._is_served(text):
+            return None
         origin = self._number(played, key, text, _POSSIBLE) if _is_count(value) else self._text(key, text)
         if origin and not (words.is_for_one_use(key) and not words.is_for_one_use(origin.key) and _is_count(value)):
-            return self._link(played, origin, value)
+            made = self._link(played, origin, value)
+            if isinstance(origin.value, int):
+                self.numbers[played, key, origin.value] = made
+            return made
         names_new = words.makes_by_name(played.call.name) and played.succeeded and not words.nouns(key)
         if played.is_api and f"{{{key}}}" in played.call.name:
             names_new = played.call.name.startswith("PUT") and played.take.result.get("status") == 201
-        if words.is_for_one_use(key) or (names_new and text not in self._sent and _UUID.fullmatch(text)):
+        if words.is_for_one_use(key) or (names_new and text not in self.sent and _UUID.fullmatch(text)):
             return self._fresh(key, value)
         return None
 
@@ -104,10 +110,8 @@ class Linker:
 
     def _link(self, played: Played, origin: Origin, value: str | int, *, in_text: bool = False) -> Json:
         made = origins.reference(origin, self.written)
-        if not in_text and isinstance(value, int) != isinstance(origin.value, int) and not played.is_api:
+        if not in_text and type(value) is not type(origin.value) and not (played.is_api and _is_in_url(played, value)):
             made["as"] = "number" if isinstance(value, int) else "string"
-        elif not in_text and isinstance(value, int) and not isinstance(origin.value, int):
-            made["as"] = "number"
         is_new = origin.played.writes or not origin.listed
         if origin.played.writes:
             self.scoped |= {played, origin.played}
@@ -119,11 +123,13 @@ class Linker:
 
     def _text(self, key: str, text: str) -> Origin | None:
         """A text that the agent had not said before the service did, and that is no everyday word."""
-        if text in self._sent:
+        if text in self.sent:
             return None
         found = self._origins.of(text)
         everyday = re.fullmatch(r"[^\W\d_]?[a-z]*|[A-Z]{1,4}|[\d.]+|.*\s.*|\d{4}-\d\d-\d\d", text, re.DOTALL)
         as_id = words.names_id(key)
+        if re.fullmatch(r"[a-z_/-]+\.[a-z]{1,4}", text):  # a file's name
+            found = [origin for origin in found if origin.played.writes or not origin.within]
         fitting = [
             origin
             for origin in found
@@ -183,15 +189,19 @@ class Linker:
                 end = stop
         if not parts:
             return None
+        self.sent.add(text)
         parts = [part for part in (*parts, text[end:]) if part != ""]
         for part in parts:
             if isinstance(part, str):
                 self._note(played, part.strip("/"))
         return parts[0] if len(parts) == 1 else {"$join": parts}
 
+    def _is_served(self, text: str) -> bool:
+        return self.folder is not None and f"{text}/".startswith(f"{self.folder}/")
+
     def _spans(self, played: Played, text: str) -> Iterator[tuple[int, int, Any]]:
-        if self.folder and (text + "/").startswith(self.folder + "/"):
-            yield 0, len(self.folder), {"$run": "root"}
+        if self._is_served(text):
+            yield 0, len(self.folder or ""), {"$run": "root"}
         elif re.match(r"/|\w+://", text):
             for slash in reversed([*re.finditer(r"(?<=\w)[/?]", text[:1000])]):
                 prefix = text[: slash.start()]
@@ -214,6 +224,11 @@ class Linker:
 
 def _is_count(value: Json) -> bool:
     return type(value) is int or (isinstance(value, str) and value.isdecimal() and len(value) < 10)
+
+
+def _is_in_url(played: Played, value: Json) -> bool:
+    """There, a number and its text are the same."""
+    return isinstance(value, str) and (pointer.get(played.take.params, "/http/body") is None)
 
 
 def _looks_made(origin: Origin, token: str) -> bool:

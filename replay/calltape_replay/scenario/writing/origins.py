@@ -15,7 +15,7 @@ from calltape_replay.scenario.writing.calls import Played
 
 TOKEN = re.compile(rf"{PLACEHOLDER.pattern}|\w(?:[\w-]*\w)?", re.ASCII)
 _CHUNK = re.compile(r"[^\s\"'`<>(),;\[\]]*[\w=]")
-_LEAD = re.compile(r"(?:[^\W\d]+[^\w\n]*){0,2}[^\w\n]*$")
+_LEAD = re.compile(r"(?:[^\W\d]+[^\w\n]*){0,2}[^\w\n]*\Z")
 _HEADERS = re.compile(r"(content-|operation-)?location|etag|set-cookie|link|x-.*")
 _LABELS = ("name", "title", "label", "slug", "sku", "subject", "key", "text", "description", "type", "kind")
 _SCANNED = 100_000
@@ -163,7 +163,8 @@ def _pattern(origin: Origin) -> str:
     elif PLACEHOLDER.fullmatch(value):
         form = r"[^\s\"'<>,;&]*[^\s\"'<>,;&.)]"
     else:
-        form = r"[\w-]+" if TOKEN.fullmatch(value) else r"[^\s\"'`<>(),;]*[\w=]"
+        short = (one for one in (r"[\w-]+", r"\S*\w") if re.findall(f"^{one}", text[at:]) == [value])
+        form = next(short, r"[^\s\"'`<>(),;]*[\w=]")
     lead, line_start = origin.lead, text.rfind("\n", 0, at) + 1
     if forms.is_fresh("", lead):
         lead = re.split(r"\w", lead)[-1]

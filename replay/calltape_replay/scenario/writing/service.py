@@ -3,6 +3,7 @@
 import os
 from pathlib import Path
 from typing import Any
+from urllib.parse import urlsplit
 
 from calltape_proxy.config import Config
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
@@ -25,6 +26,8 @@ def locate(session: SessionRecord, config: Config, config_path: Path | None, fol
     if not usable:
         return keys
     if not (words := command(session)):
+        if session.service == urlsplit(session.target).hostname:  # which is its name by default
+            del keys["service"]
         return keys | {"target": {"api" if session.protocol == "api" else "url": session.target}}
     # The tape does not say where the command ran. Here is the best guess, if it names anything that is here.
     local = any(not os.path.isabs(word) and os.path.exists(word) for word in words)
@@ -49,7 +52,8 @@ def command(session: SessionRecord) -> list[str]:
 
 def served_folder(session: SessionRecord, texts: list[str]) -> str | None:
     """The folder in the service's command under which these texts name paths."""
-    paths = (word.rpartition("=")[2].rstrip("/") for word in reversed(command(session)[1:]))
+    words = (word.rpartition("=")[2] for word in reversed(command(session)[1:]))
+    paths = (os.path.abspath(word) if os.path.isdir(word) else word.rstrip("/") for word in words)
     return next((p for p in paths if os.path.isabs(p) and any(f"{text}/".startswith(f"{p}/") for text in texts)), None)
 
 

@@ -16,6 +16,7 @@ from calltape_replay.scenario.writing.links import Linker
 _CARRIED = re.compile(
     r"authorization|cookie|if-(none-)?match|prefer|range|.*-version|api-key|x-(?!forwarded|stainless).*"
 )
+_QUOTED = 200
 _USUAL_TYPES = ("", "*/*", "application/json", "application/x-www-form-urlencoded")
 
 
@@ -34,12 +35,9 @@ def expecting(played: Played, expectations: Expectations) -> dict[str, Any]:
         return {"outcome": "denied" if call.outcome == "expired" else call.outcome}
     step: dict[str, Json] = {"status": result.get("status")} if played.is_api else {}
     if not (played.succeeded or played.is_api):
-        said = played.text.strip() and expectations.of(played, played.text, first_line=True)
-        return {
-            "error": _anywhere(said)
-            if said and played.text.strip().count("\n") + (len(played.text) > 300)
-            else said or True
-        }
+        opening = played.text.strip().partition("\n")[0][:_QUOTED]
+        said = expectations.of(played, opening) if opening else True
+        return {"error": _anywhere(said) if opening and opening != played.text else said}
     if played.data is not None:
         step["expect"] = expectations.of(played, played.data)
     elif played.text and result.get("format") != "base64":
