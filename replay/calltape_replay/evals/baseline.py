@@ -15,7 +15,7 @@ SIGNIFICANT = 0.05
 
 
 class _Tools(msgspec.Struct):
-    each: dict[str, str]
+    each: list[tuple[str, str]]  # pairs, since a digest under a key such as `password` would be redacted
 
 
 class _Provenance(msgspec.Struct):
@@ -46,7 +46,7 @@ class Baseline:
         old, new = (
             summarise([r for id_ in shared for r in side[id_]], 1, (), {})["metrics"] for side in (before, after)
         )
-        earlier = self._result.provenance.tools.each
+        earlier = dict(self._result.provenance.tools.each)
         return {
             "name": self._name,
             "date": self._result.provenance.date,

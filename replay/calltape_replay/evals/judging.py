@@ -1,6 +1,7 @@
 """Turns what an agent did in one case into a redacted result."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from calltape_oracles.answer.claims import claim
 from calltape_oracles.state.lens import Lens
@@ -53,9 +54,10 @@ def judge(
         return result
 
     def tolerated(call: Made) -> bool:
-        return isinstance(call.arguments, dict) and any(is_named(one, service, call.name) for one in written.tolerated)
+        named = any(is_named(pattern, service, call.name) for pattern in written.tolerated)
+        return named and not {"invented", "malformed"}.intersection(call.marks)
 
-    scored = score(case.expected, done.calls, tolerated, lens.differences)
+    scored = score(case.expected, [_as_scored(case, call) for call in done.calls], tolerated, lens.differences)
     own = {text(check.id or "") for check in case.scenario.scenario.checks}
     found = [_calls_check(scored), *_conduct(case, done, service), *(one for one in trial.checks if one.id in own)]
     result.checks = [Check(check.id, check.verdict, text(check.detail), check.fault) for check in found]
@@ -83,6 +85,12 @@ def in_words(node: Expected, *, nested: bool = False) -> str:
         return f"{{any order: {', '.join(members)}}}{mark}"
     joined = (" or " if node.any_of else " → ").join(members)
     return f"({joined}){mark}" if nested and members else joined or "no call"
+
+
+def _as_scored(case: Case, call: Made) -> Made:
+    """Guessing the name of a tool that was not offered is no correct choice of it."""
+    guessed = "invented" in call.marks and any(one.function_name == call.name for one in case.expected.calls())
+    return replace(call, name=f"{call.name} (not offered)") if guessed else call
 
 
 def _misused(case: Case, calls: Sequence[Made], tool: str) -> bool:

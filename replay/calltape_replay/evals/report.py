@@ -59,7 +59,7 @@ def assemble(
         **{key: about.get(key) and text(about[key]) for key in ("model", "provider", "base_url", "agent")},
         "browser": catalogue.browser,
         "service": text(evaluation.toolbox.target.name),
-        "tools": {"digest": digest(each), "count": len(each), "each": each},
+        "tools": {"digest": digest(each), "count": len(each), "each": sorted(map(list, each.items()))},
         "dataset": {
             "name": text(dataset.name),
             "digest": dataset.digest,

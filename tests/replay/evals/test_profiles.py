@@ -51,3 +51,8 @@ def test_tools_offered_as_one_command_line(bench):
     assert list(last.tools) == ["tool_command"]
     assert "coupon: Does coupon." in last.results[0]
     assert '"integer"' in last.results[1]
+
+
+def test_guessing_a_tool_that_was_not_offered_earns_nothing(bench):
+    report = bench.eval([case("x", "pay")], {"x": [call("pay")]}, "--profile", "muse", status=1)
+    assert report["confusion"] == [{"expected": "pay", "called": "pay (not offered)", "count": 1}]

@@ -110,7 +110,7 @@ def _search(rows: dict[str, Row], query: str, title: str) -> list[str]:
         row_id: sum(
             word in query or query in word
             for word in f"{row[title]} {row['keywords']} {row.get('category', '')}".casefold().split()
-            if len(word) > 3 or not word.isascii()
+            if len(word) > 3 or not word.isascii() or word in query.split()
         )
         for row_id, row in rows.items()
     }
