@@ -157,5 +157,5 @@ async def test_a_baseline_holds_under_another_key_and_takes_wildcards(recorder, 
     shown = report(moved, baseline)
     assert [row["path"] for row in shown["findings"] if row["new"]] == ["/*/b2"]
     assert [leak["path"] for leak in shown["baseline"]["fixed"]] == ["/*/a1"]
-    widened = replace(baseline, exposed=[baseline.exposed[0], replace(baseline.exposed[1], path="/*/*")])
+    widened = replace(baseline, exposed=[replace(baseline.exposed[0], path="/*/*")])
     assert Baseline.of(moved, widened) == widened

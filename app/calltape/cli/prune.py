@@ -9,7 +9,7 @@ import msgspec
 
 from calltape.cli import filters, output
 from calltape.cli.counting import counted, size
-from calltape.cli.settings import load_settings, tape_location, user_data_path
+from calltape.cli.settings import load_settings, tape_location
 from calltape_proxy import log
 from calltape_proxy.errors import SetupError
 from calltape_proxy.tape import reader, space
@@ -59,8 +59,8 @@ async def run(args: Namespace) -> int:
     choice = _choice(args)
     async with open_tape(tape_location(args)) as tape:
         named = {(await reader.find_session(tape, reference)).id for reference in args.session}
-        before, folder = await space.used(tape), None if tape.is_sqlite else user_data_path()
-        done = await prune(tape, replace(choice, sessions=named, force=args.force), folder, dry_run=args.dry_run)
+        before = await space.used(tape)
+        done = await prune(tape, replace(choice, sessions=named, force=args.force), dry_run=args.dry_run)
         if not (tape.is_sqlite or args.dry_run) and (done.sessions or done.reports):
             await space.rewrite(tape)
         after = await space.used(tape)

@@ -60,7 +60,9 @@ class Audit:
         self.sessions[session.id] = None
         passed = list(passages(recording))
         self._sightings += sightings(session, passed)
-        unseen = [(tool, what, call and call.seq) for message, call, tool in passed for what in opaque_parts(message)]
+        unseen = [
+            (tool, what, call.seq if call else None) for message, call, tool in passed for what in opaque_parts(message)
+        ]
         unseen += [("", "gap", None) for message in recording.messages if message.kind == "gap"]
         for tool, what, seq in unseen:
             key = keyless(session.service), tool, what

@@ -27,6 +27,13 @@ class Location:
             raise SetupError(f"The tape {path} is a folder. Name a file, such as {path / 'tape.db'}.")
         return cls(path=path)
 
+    @property
+    def attachments(self) -> Path:
+        """Where runs keep their screenshots, in a folder for each run."""
+        import tempfile
+
+        return (self.path.parent if self.path else Path(tempfile.gettempdir())) / "attachments"
+
     def __repr__(self) -> str:
         """Without the user part and the query, where a password may be."""
         if self.url is None:

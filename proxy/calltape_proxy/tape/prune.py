@@ -61,16 +61,15 @@ def is_open(ended: float | None, active: float, now: float) -> bool:
     return ended is None and active > now - ABANDONED_AFTER
 
 
-async def retain(tape: Tape, retention: Retention, attachments: Path | None = None) -> Pruned:
-    """For a running proxy, now and then. It costs one query when nothing is due."""
+async def retain(tape: Tape, retention: Retention) -> Pruned:
+    """For a running proxy, now and then. It is cheap when nothing is due."""
     if retention.days is None and retention.size_mb is None:
         return Pruned()
-    return await prune(tape, Choice.of(retention), attachments)
+    return await prune(tape, Choice.of(retention))
 
 
-async def prune(tape: Tape, choice: Choice, attachments: Path | None = None, *, dry_run: bool = False) -> Pruned:
-    """Attachments are removed only from inside that folder, which by default is the tape's."""
-    done, folder = Pruned(), attachments or (tape.location.path and tape.location.path.parent)
+async def prune(tape: Tape, choice: Choice, *, dry_run: bool = False) -> Pruned:
+    done = Pruned()
     await tape.check_key()
     # Sizes are estimates, so the tape is measured again after each round.
     while chosen := await _choose(tape, choice, done):
@@ -80,7 +79,7 @@ async def prune(tape: Tape, choice: Choice, attachments: Path | None = None, *, 
             break
         for group in _groups([item.session for item in chosen if item.session]):
             done.sessions += await _remove_sessions(tape, group, done.altered)
-        done.attachments += await _remove_reports(tape, old_reports, folder)
+        done.attachments += await _remove_reports(tape, old_reports)
         await space.drop_unused_bodies(tape)
     if not dry_run and (done.sessions or done.reports):
         await space.release(tape)
@@ -178,16 +177,15 @@ def _may_go_on(session: Row, now: float) -> bool:
     return bool(session["origin"] != "import" and (session["ended"] is None or session["ended"] > now - _STRAGGLERS))
 
 
-async def _remove_reports(tape: Tape, ids: list[str], folder: Path | None) -> int:
-    removed, left = 0, iter(ids)
+async def _remove_reports(tape: Tape, ids: list[str]) -> int:
+    removed, left, folder = 0, iter(ids), tape.location.attachments
     while group := list(islice(left, 100)):
         async with tape.write() as connection:
             gone = (
                 await connection.scalars(delete(reports).where(reports.c.id.in_(group)).returning(reports.c.body))
             ).all()
             await upkeep.log(tape, connection, "prune", {"reports": group})
-        if folder:
-            removed += sum(_unlink(folder, name) for body in gone for name in _attachments(reader.parse(body)))
+        removed += sum(_unlink(folder, name) for body in gone for name in _attachments(reader.parse(body)))
     return removed
 
 
@@ -201,7 +199,7 @@ def _unlink(folder: Path, name: str) -> bool:
     with contextlib.suppress(OSError, ValueError):
         folder = folder.resolve()
         path = (folder / name).resolve()
-        if path.suffix == ".png" and folder in path.parent.parents:
+        if path.suffix == ".png" and path.parent.parent == folder:
             path.unlink()
             with contextlib.suppress(OSError):
                 path.parent.rmdir()

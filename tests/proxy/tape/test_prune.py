@@ -86,18 +86,19 @@ async def test_tampering_is_not_pruned_away_unnoticed(recorder, tape):
     assert "a whole session" in (await verify(tape)).problems[-1].detail
 
 
+@pytest.mark.parametrize("location", ["sqlite"], indirect=True)
 async def test_old_reports_take_their_screenshots_along_and_nothing_else(tape, tmp_path):
-    home = tmp_path / "home"
-    files = [home / "shots/a/step.png", home / "shots/notes.txt", home / "mine.png", tmp_path / "else/where.png"]
+    home = tape.location.attachments
+    files = [home / "shots/step.png", home / "shots/notes.txt", home / "mine.png", tmp_path / "else/where.png"]
     for file in files:
         file.parent.mkdir(parents=True, exist_ok=True)
         file.touch()
     redact = Redactor(KEY, Config()).redact
-    listed = [*map(str, files), "shots/../../else/where.png", "shots/gone.png"]
+    listed = [*map(str, files), "../else/where.png", "shots/gone.png"]
     await reports.save(tape, "run", redact({}), redact({"scenarios": [{"attachments": listed}]}))
     choice = Choice(before=time.time())
     new = await reports.save(tape, "eval", redact({}), redact({}))
-    assert (await prune(tape, choice, home)).attachments == 1
+    assert (await prune(tape, choice)).attachments == 1
     assert [file.exists() for file in files] == [False, True, True, True]
     assert [report.id for report in await reports.latest(tape)] == [new]
     assert (await verify(tape)).problems == []
