@@ -105,6 +105,7 @@ def playback(
 
     async def serve(location: Location) -> None:
         recorder = Recorder(location, load_key(location.path))
+        await recorder.tape()
         proxy = Proxy(settings, recorder, origin="playback")
         player = Playback(recording, proxy.redactor, ignore=ignore)
         # An API's client has no handshake to start over with, so all its requests are one conversation.

@@ -89,7 +89,7 @@ def is_random(word: str) -> bool:
         return True
     for part in re.split("[_-]", word):
         turns = len(re.findall(r"[A-Za-z]\d|\d[A-Za-z]", part))
-        if re.fullmatch("[0-9a-f]{6,}|[0-9A-F]{6,}", part) and (turns or len(part) >= 12):
+        if re.fullmatch("[0-9a-f]{6,}|[0-9A-F]{6,}", part) and (turns or len(part) >= (8 if part.isalpha() else 12)):
             return True
         if (len(part) >= 6 and turns >= 2) or (len(part) >= 8 and len(re.findall("[a-z][A-Z]", part)) * 5 > len(part)):
             return True
@@ -127,7 +127,8 @@ def _pattern(key: str, text: str, stable: Collection[Json], fresh: Collection[st
 
 def _is_id(key: str, text: str) -> bool:
     if _CODE_KEY.search(key) and not _ID_KEY.search(key):
-        return len(text) > 4 and (any(map(str.isdigit, text)) or _is_unpronounceable(text))
+        prefixed = re.fullmatch("[A-Z]{1,4}-[A-Z]{4,}", text)
+        return len(text) > 4 and (bool(prefixed) or any(map(str.isdigit, text)) or _is_unpronounceable(text))
     if not _ID_KEY.search(key):
         return False
     last = re.split("[_-]", text)[-1]
@@ -170,7 +171,7 @@ def _piece_form(piece: re.Match[str]) -> str | None:
         return _DAY if _is_about_today(text) else None
     if piece["count"] or (text.isdecimal() and len(text) > 9 and is_time("", int(text[:19]))):
         return r"\d+"
-    numbered = re.fullmatch(r"[A-Za-z]{1,12}(_\d+|-\d{3,}|[_-](?=.*\d)[0-9A-Za-z]{4,})|[A-Z]{1,4}-\d+", text)
+    numbered = re.fullmatch(r"[A-Za-z]{1,12}(_\d+|-\d{3,}|[_-](?=.*\d)[0-9A-Za-z]{4,}|_[a-f]{6,})|[A-Z]{1,4}-\d+", text)
     return _id_form(text) if numbered or is_random(text) else None
 
 

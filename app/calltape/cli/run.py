@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import copy
 import os
+import shlex
 import sys
 from argparse import ArgumentParser, Namespace
 from collections import Counter
@@ -112,8 +113,6 @@ def describe(result: ScenarioResult, *, verbose: bool = False, prefix: str = "")
         lead = {"fail": f"{result.name} failed: ", "unknown": f"{result.name} is unknown: ", "pass": ""}[check.verdict]
         fault = f"; the fault lies with {_FAULTS[check.fault]}" if check.fault else ""
         output.say(f"  {lead}{check.detail}", (f" [{check.id}{fault}]", "dim"))
-    if result.verdict != "pass" and result.session and result.steps:
-        output.say((f"  See its calls with: calltape show {result.session}", "dim"))
     for path in result.attachments:
         output.say((f"  Screenshot: {path}", "dim"))
 
@@ -127,6 +126,9 @@ class _Progress:
         if not self._args.json:
             prefix = f"[{self._done:>{len(str(self._total))}}/{self._total}] " if self._total > 1 else ""
             describe(result, verbose=self._args.verbose, prefix=prefix)
+            if result.verdict != "pass" and result.steps:
+                tape = f" --tape {shlex.quote(str(Location.of(self._args.tape)))}" if self._args.tape else ""
+                output.say((f"  See its calls with: calltape show {result.session}{tape}", "dim"))
             for check in result.checks if result.updated and not self._args.verbose else ():
                 if check.detail.startswith("Stored"):
                     output.say(f"  {check.detail}", (f" [{check.id}]", "dim"))

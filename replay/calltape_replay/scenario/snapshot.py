@@ -67,7 +67,11 @@ class Snapshot:
         if not self.timeline.changes(before, after, at):
             return
         key, absent = places.last_key(at), before is MISSING or before is None
-        if isinstance(after, dict | list) and (absent or isinstance(before, dict if isinstance(after, dict) else list)):
+        if absent and after == {}:
+            yield {"at": at, "expect": {"$type": "object"}}
+        elif isinstance(after, dict | list) and (
+            absent or isinstance(before, dict if isinstance(after, dict) else list)
+        ):
             yield from self._collection(before, after, at)
         elif after is MISSING:
             yield {"at": at, "expect": {"$exists": False}}

@@ -30,7 +30,7 @@ async def prepared(plan: Plan) -> AsyncIterator[dict[str, str]]:
     """The values of {folder}, {port} and {python}. Raises ServiceError if the program does not come up."""
     with tempfile.TemporaryDirectory(prefix="calltape-", ignore_cleanup_errors=True) as folder:
         url = plan.target.url
-        port = origin(url)[2] if url and "{port}" not in url and not plan.start else _free_port()
+        port = origin(url)[2] if url and "{port}" not in url and not plan.start else free_port()
         variables = {"folder": str(Path(folder).resolve()), "port": str(port), "python": sys.executable}
         if plan.start is None:
             yield variables
@@ -96,7 +96,7 @@ async def _stop(process: system.Process) -> None:
         process.wait()
 
 
-def _free_port() -> int:
+def free_port() -> int:
     with socket.socket() as probe:
         probe.bind(("127.0.0.1", 0))
         return int(probe.getsockname()[1])
