@@ -7,6 +7,7 @@ from typing import Any
 import re2
 
 from calltape_oracles.trajectory.expected import Made
+from calltape_proxy.client import is_visible
 from calltape_proxy.config import ToolClass
 from calltape_proxy.errors import Outcome, Refusal, ServiceError, SetupError
 from calltape_proxy.gate.subject import Subject, classify, declared
@@ -83,7 +84,8 @@ class Host:
     async def tools(self) -> dict[str, Tool]:
         """What this host offers now. The service is asked again once it has said that its list changed."""
         if self._tools is None or not (self.session.current or self.client.is_api):
-            self._tools = self._within_limits(rpc.tools({"tools": await self.client.tools()}))
+            listed = rpc.tools({"tools": await self.client.tools()})
+            self._tools = self._within_limits([tool for tool in listed if is_visible(tool, "model")])
         return self._tools
 
     async def call(self, name: str, arguments: Json, *, offered: bool = True) -> Json:

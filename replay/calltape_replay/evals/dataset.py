@@ -188,8 +188,8 @@ def _unknown_keys(document: Document, value: Json, where: pointer.Path, kind: ty
         if (name := known.get(fold(key))) in ("expectedCall", *_KINDS[1:], "messages"):
             yield from _unknown_keys(document, item, (*where, key), Utterance if name == "messages" else Expected)
         elif name is None and fold(key) not in ("description", "comment", "notes", "tags"):
-            meant = "expectedCall" if fold(key).startswith("expect") else _ALSO_CALLED.get(fold(key), key)
-            for near in get_close_matches(fold(meant), known.keys() - map(fold, value), n=1, cutoff=0.75):
+            meant = "expectedCall" if fold(key).startswith("expect") else _ALSO_CALLED.get(fold(key), str(key))
+            for near in get_close_matches(fold(meant), set(known) - {fold(given) for given in value}, n=1, cutoff=0.75):
                 problem = f"has the unknown key '{key}'. Did you mean '{known[near]}'?"
                 raise document.error((*where, key), f"{place(where)} {problem}")
             yield f"The dataset's key '{key}' means nothing to calltape, and is passed over."

@@ -56,3 +56,9 @@ def test_tools_offered_as_one_command_line(bench):
 def test_guessing_a_tool_that_was_not_offered_earns_nothing(bench):
     report = bench.eval([case("x", "pay")], {"x": [call("pay")]}, "--profile", "muse", status=1)
     assert report["confusion"] == [{"expected": "pay", "called": "pay (not offered)", "count": 1}]
+
+
+def test_a_tool_for_an_app_alone_is_not_offered(bench):
+    tools = [TOOLS[0], {**tool("refresh"), "_meta": {"ui": {"visibility": ["app"]}}}]
+    bench.eval([case("x")], {}, tools=tools, status=0)
+    assert list(bench.model.requests[0].tools) == ["search"]

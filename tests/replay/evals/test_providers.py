@@ -7,11 +7,14 @@ from types import SimpleNamespace
 
 import pytest
 
+from calltape.cli import evaluate
 from calltape_proxy.errors import SetupError
+from calltape_proxy.wire import rpc
 from calltape_replay.drivers import live
 from calltape_replay.drivers.conversation import asks
 from calltape_replay.drivers.preflight import preflight
 from calltape_replay.drivers.providers import find_endpoint
+from calltape_replay.evals.mocks import Mocks
 from tests.replay.evals.conftest import TOOLS, case, problems, tool, verdicts
 from tests.support.model import Raw, call
 from tests.support.processes import PATIENCE, free_port
@@ -179,3 +182,16 @@ def test_replies_replay_under_another_key_and_a_change_is_a_miss(bench, monkeypa
 )
 def test_questions(answer, is_question):
     assert asks(answer) is is_question
+
+
+def test_tools_are_listed_again_when_the_service_says_so(bench, monkeypatch):
+    class Changing(Mocks):
+        async def exchange(self, message, reply):
+            if message.method == "tools/call":
+                self._tools["pay"] = tool("pay")
+                await reply(rpc.notification("notifications/tools/list_changed"))
+            await super().exchange(message, reply)
+
+    monkeypatch.setattr(evaluate, "Mocks", Changing)
+    bench.eval([case("x", "search", "pay")], {"x": [call("search"), call("pay")]}, tools=TOOLS[:1], status=0)
+    assert [list(request.tools) for request in bench.model.requests[:2]] == [["search"], ["search", "pay"]]

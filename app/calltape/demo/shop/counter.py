@@ -1,5 +1,7 @@
 """What the shop does, with no protocol in it. It has one customer and one cart, and never sells out."""
 
+import re
+
 from calltape.demo.shop.stock import COUPONS, CURRENCY, PAST_ORDERS, POSTS, PRODUCTS, Row
 
 MOST_OF_ONE_PRODUCT = 99
@@ -104,17 +106,17 @@ BUILDS = {shop.build: shop for shop in (Shop, DoubleSubmit)}
 
 
 def _search(rows: dict[str, Row], query: str, title: str) -> list[str]:
-    """Ids, best first. Words are looked for inside the query, since Chinese has no spaces to split it at."""
+    """Ids, best first. An empty query finds everything."""
     query = query.strip().casefold()
-    scores = {
-        row_id: sum(
-            word in query or query in word
-            for word in f"{row[title]} {row['keywords']} {row.get('category', '')}".casefold().split()
-            if len(word) > 3 or not word.isascii() or word in query.split()
-        )
-        for row_id, row in rows.items()
-    }
-    return sorted((row_id for row_id in rows if scores[row_id]), key=lambda row_id: -scores[row_id] if query else 0)
+    wanted = {word.removesuffix("s") for word in re.findall(r"[a-z]{3,}", query)}
+
+    def hits(row: Row) -> int:
+        words = f"{row[title]} {row['keywords']} {row.get('category', '')}".casefold().split()
+        # Chinese has no spaces to split a query at.
+        return sum(word.removesuffix("s") in wanted if word.isascii() else word in query for word in words)
+
+    found = [row_id for row_id, row in rows.items() if hits(row) or not query]
+    return sorted(found, key=lambda row_id: -hits(rows[row_id]))
 
 
 def _priced(cart: dict[str, int], coupon: str | None) -> Row:
