@@ -159,3 +159,9 @@ async def test_a_baseline_holds_under_another_key_and_takes_wildcards(recorder, 
     assert [leak["path"] for leak in shown["baseline"]["fixed"]] == ["/*/a1"]
     widened = replace(baseline, exposed=[replace(baseline.exposed[0], path="/*/*")])
     assert Baseline.of(moved, widened) == widened
+
+
+async def test_what_a_page_fetches_for_itself_is_not_shown_to_the_agent(recorder):
+    recording = await (await Talk(recorder).call("POST /checkout", {"to": ANN}, {"owner": BOB})).end()
+    recording.calls[0].marks = ["page"]
+    assert [(row.path, row.outcome) for row in findings([recording])] == [("/to", "sent")]

@@ -46,7 +46,7 @@ def passages(recording: Recording) -> Iterator[Passage]:
             of_request[message.n] = call
         if message.direction == "none" and message.kind in ("final", "answer"):
             yield Passage(message, None, ANSWER)
-        elif _passed(message):
+        elif _passed(message, call):
             yield Passage(message, call, places.keyless(call.name if call else message.method or f"({message.kind})"))
 
 
@@ -66,11 +66,15 @@ def sightings(session: SessionRecord, passed: list[Passage]) -> Iterator[Sightin
             )
 
 
-def _passed(message: MessageRecord) -> bool:
-    """Leaves out stderr, the proxy's own messages, and the replies to them."""
+def _passed(message: MessageRecord, call: CallRecord | None) -> bool:
+    """Leaves out stderr, the proxy's own messages, and replies that went to the proxy or to a page."""
     if message.direction == "none" or message.delivery == "made" or message.kind == "answer":
         return False
-    return message.direction == "to-service" or message.delivery == "relayed"
+    return message.direction == "to-service" or (message.delivery == "relayed" and not _by_page(call))
+
+
+def _by_page(call: CallRecord | None) -> bool:
+    return call is not None and "page" in call.marks
 
 
 def _text_at(message: MessageRecord, place: str) -> str:
@@ -105,7 +109,8 @@ def _to_service(message: MessageRecord, call: CallRecord | None, seen: list[Plac
         yield from ((place, "blocked") for place in held)
         return
     real = _real(message, seen)
-    yield from ((place, None) for place in real)
+    # What a page sends was either its own, or typed by the agent in a call that is judged by itself.
+    yield from ((place, "sent" if _by_page(call) else None) for place in real)
     yield from ((place, "sent") for place in _kept_from_agent(message, real, by_service))
 
 
