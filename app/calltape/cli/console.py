@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import socket
 from argparse import ArgumentParser, Namespace
+from functools import partial
 
 from calltape.cli.settings import load_settings, tape_location
 from calltape.console.access import Guard
@@ -31,7 +32,7 @@ async def run(args: Namespace) -> int:
         raise SetupError("--tls-key needs --tls-cert.")
     tls = (args.tls_cert, args.tls_key or args.tls_cert) if args.tls_cert else None
     host, port = server.parse_listen(args.listen) if args.listen else ("127.0.0.1", None)
-    source, stop = Source(tape_location(args), lambda: load_settings(args)), asyncio.Event()
+    source, stop = Source(tape_location(args), partial(load_settings, args)), asyncio.Event()
     system.on_stop(stop.set)
     async with contextlib.aclosing(source):
         await source.tape()  # a wrong address is better heard of now than on the first page

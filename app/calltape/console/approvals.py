@@ -13,7 +13,7 @@ from calltape_proxy import system
 from calltape_proxy.errors import SetupError
 from calltape_proxy.gate.question import Question
 from calltape_proxy.tape import holds, reader
-from calltape_proxy.tape.records import Approval
+from calltape_proxy.tape.records import Approval, CallRecord
 
 LOOK_BACK = 300  # calls, for the list of recent answers
 SHOWN = 15
@@ -28,7 +28,7 @@ async def waiting(request: Request) -> Response:
     except SetupError as error:  # most likely the key is missing, and the rest of the page needs none
         problem = str(error)
     latest = await reader.list_calls(tape, limit=LOOK_BACK, content=False)
-    ended = [call for call in reversed(latest) if call.approval or call.outcome == "expired"][:SHOWN]
+    ended = [call for call in reversed(latest) if _was_held(call)][:SHOWN]
     sessions = await queries.sessions_by_id(tape, {*(q.session for q in questions), *(call.session for call in ended)})
     return await page(
         request,
@@ -40,6 +40,11 @@ async def waiting(request: Request) -> Response:
         problem=problem,
         look_back=LOOK_BACK,
     )
+
+
+def _was_held(call: CallRecord) -> bool:
+    """A scenario's answers are written beforehand, and nobody was asked."""
+    return call.approval.via != "script" if call.approval else call.outcome == "expired"
 
 
 async def answer(request: Request) -> Response:

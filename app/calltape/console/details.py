@@ -1,6 +1,6 @@
 """One call or one message in full, and the parts of its values that were too large to draw at first."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from urllib.parse import quote, urlencode
@@ -24,6 +24,7 @@ class Opened:
     session: SessionRecord
     record: dict[str, Json]
     address: str
+    literal: Sequence[str] = ()  # of a call's reply
 
     def more(self, view: str) -> tree.More:
         return partial(self._rest, view)
@@ -35,9 +36,11 @@ class Opened:
 
 async def read_call(request: Request) -> Opened:
     session, seq = await session_of(request), whole(request, "call") or 0
-    if (found := await reader.find_call(await tape_of(request), session.id, seq)) is None:
+    tape = await tape_of(request)
+    if (found := await reader.find_call(tape, session.id, seq)) is None:
         raise HTTPException(404, f"The session has no call {seq}.")
-    return Opened(session, as_json(found), f"/sessions/{quote(session.id)}/calls/{seq}")
+    literal = await queries.literal(tape, session.id, found.reply or 0)
+    return Opened(session, as_json(found), f"/sessions/{quote(session.id)}/calls/{seq}", literal)
 
 
 async def read_message(request: Request) -> Opened:

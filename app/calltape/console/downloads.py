@@ -8,9 +8,9 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from calltape.cli.export import _key, _render
-from calltape.cli.settings import Settings
 from calltape.console.pages import check_size, session_of, source_of, tape_of, text
 from calltape.console.runs import saved
+from calltape.console.source import Source
 from calltape.reports.html import render
 from calltape_proxy.errors import SetupError
 from calltape_proxy.privacy.redactor import Redactor
@@ -28,7 +28,7 @@ async def session(request: Request) -> Response:
     check_size(record, "scenario" if form == "scenario" else "export")
     recording = await reader.load(await tape_of(request), record.id)
     try:
-        content = await asyncio.to_thread(lambda: _written(recording, source_of(request).settings(), form))
+        content = await asyncio.to_thread(_written, recording, source_of(request), form)
     except Leftover as error:
         raise HTTPException(409, f"{error} after redaction, so there is no download.") from None
     except SetupError as error:
@@ -41,11 +41,13 @@ async def report(request: Request) -> Response:
     return _attachment(await asyncio.to_thread(render, found.kind, found.body), f"{found.kind}-{found.id}", "html")
 
 
-def _written(recording: Recording, settings: Settings, form: str) -> str:
+def _written(recording: Recording, source: Source, form: str) -> str:
     if form == "scenario":
         from calltape_replay.scenario.writing import scenario_text
 
-        return scenario_text(recording)
+        # It names no configuration file, since nobody knows which folder a download lands in.
+        return scenario_text(recording, config=source.settings(secrets=False).config)
+    settings = source.settings()
     return _render(recording, Redactor(_key(settings), settings.config), form)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from sqlalchemy import Column, ColumnElement, Row, Select, func, or_, select, text, true
+from sqlalchemy import Column, ColumnElement, Row, Select, func, or_, select, true
 
 from calltape_proxy import pointer
 from calltape_proxy.tape import contents, holds, reader, schema
@@ -18,10 +18,14 @@ from calltape_proxy.tape.schema import bodies, call_records, messages, reports, 
 from calltape_proxy.wire.jsontext import Json
 
 PAGE = 100
-WINDOW = 5000  # how many sessions or calls one search or summary reads
+WINDOW = 5000  # how many calls one search or summary reads
+SESSION_WINDOW = 1000
 STRIP = 24  # how many of a session's latest outcomes the list shows
 _PREVIEW = 2000
+_OPENING = 30  # messages
+_LISTING_REACH = 20_000  # messages, shared among the sessions
 _ARGUMENTS = re.compile(r'"arguments":\{?')
+_ENVELOPE = re.compile(r'^\{(?:"(?:jsonrpc|id|method)":[^,]*,)*"(?:params|result)":')
 
 T = TypeVar("T")
 Cursor = tuple[float, str]  # a time, and an id to tell rows with one time apart
@@ -54,14 +58,19 @@ async def sessions_by_id(tape: Tape, ids: Collection[str]) -> dict[str, SessionR
 
 
 async def session_page(
-    tape: Tape, before: Cursor | None = None, words: str | None = None, origin: str | None = None
+    tape: Tape,
+    before: Cursor | None = None,
+    words: str | None = None,
+    origin: str | None = None,
+    label: str | None = None,
 ) -> Page[SessionRecord]:
     of = sessions.c
     tests: list[ColumnElement[bool]] = [of.origin == origin] if origin else []
     for word in (words or "").split()[:10]:
         tests.append(or_(*(one.icontains(word, autoescape=True) for one in (of.label, of.service, of.client, of.id))))
     newest, edge = _newest(select(sessions), of.started, of.id, before), None
-    if tests and len(last := await _all(tape, newest.offset(WINDOW - 1).limit(2))) == 2:
+    newest = newest.where(of.label == label) if label else newest  # an index serves this, so it needs no window
+    if tests and len(last := await _all(tape, newest.offset(SESSION_WINDOW - 1).limit(2))) == 2:
         edge = last[0]
         tests += [of.started >= edge.started, or_(of.started > edge.started, of.id >= edge.id)]
     rows = await _all(tape, newest.where(*tests).limit(PAGE + 1))
@@ -107,18 +116,31 @@ async def previews(tape: Tape, listed: Sequence[CallRecord]) -> dict[int, Json]:
     return found
 
 
-async def message_page(tape: Tape, session: str, before: int | None) -> Page[Row[Any]]:
-    """Oldest first, each with only the start of its body."""
-    plain = (messages.c[name] for name in ("n", "at", "direction", "kind", "method", "call", "delivery"))
+async def message_page(tape: Tape, session: str, before: int | None) -> Page[dict[str, Json]]:
+    """Oldest first, each with only the start of what lies inside its envelope."""
+    plain = (messages.c[name] for name in ("n", "at", "direction", "kind", "method"))
     query = select(*plain, func.substr(_body, 1, 200).label("start")).where(messages.c.session == session)
     query = query if before is None else query.where(messages.c.n < before)
     rows = await _all(tape, query.order_by(messages.c.n.desc()).limit(PAGE + 1))
-    return Page(list(rows[:PAGE])[::-1], rows[PAGE - 1].n if len(rows) > PAGE else None)
+    listed = [{**row._asdict(), "start": _ENVELOPE.sub("", row.start)} for row in rows[:PAGE]]
+    return Page(listed[::-1], rows[PAGE - 1].n if len(rows) > PAGE else None)
 
 
 async def message(tape: Tape, session: str, n: int) -> MessageRecord | None:
-    query = select(messages, _body.label("whole")).where(messages.c.session == session, messages.c.n == n)
-    return next((reader.message_record(row._asdict(), row.whole) for row in await _all(tape, query)), None)
+    its_call = (_calls.session == messages.c.session) & (_calls.seq == messages.c.call) & (_calls.request == n)
+    query = select(messages, _body.label("whole"), _calls.sent).outerjoin(call_records, its_call)
+    for row in await _all(tape, query.where(messages.c.session == session, messages.c.n == n)):
+        # A request is stored before the gate has decided on it.
+        stopped = {"delivery": "stopped"} if row.sent is False else {}
+        return reader.message_record(row._asdict() | stopped, row.whole)
+    return None
+
+
+async def literal(tape: Tape, session: str, n: int) -> list[str]:
+    """The placeholders that stood as such in a message. Its body is not read."""
+    rows = await _all(tape, select(messages.c.notes).where(messages.c.session == session, messages.c.n == n))
+    found = pointer.get(reader.parse(rows[0].notes), "/literal") if rows else None
+    return found if isinstance(found, list) else []
 
 
 async def tail(tape: Tape, session: SessionRecord, most: int) -> Recording:
@@ -147,13 +169,25 @@ async def recent_calls(tape: Tape, origin: str) -> list[Row[Any]]:
     return [row for row in await _all(tape, query.order_by(rows.c.id.desc())) if row.origin == origin]
 
 
-async def listings(tape: Tape, origin: str, limit: int) -> list[tuple[Row[Any], Json]]:
-    """Those of this origin among the latest replies to `tools/list`, oldest first, each as the service gave it."""
-    # As a literal, or the partial index would not be used.
-    latest = select(messages).where(text("method = 'tools/list'"), messages.c.kind == "reply")
-    rows = latest.order_by(messages.c.at.desc()).limit(limit).subquery()
-    query = select(rows, sessions.c.service, sessions.c.origin).outerjoin(sessions, sessions.c.id == rows.c.session)
-    found = [row for row in await _all(tape, query.order_by(rows.c.at, rows.c.n)) if row.origin == origin]
+async def recent_sessions(tape: Tape, origin: str) -> tuple[list[SessionRecord], bool]:
+    """A page of the sessions that were last active, and whether the tape may hold more."""
+    started = await session_page(tape, origin=origin)
+    # One that began long ago may still be the busiest.
+    latest = select(_calls.id, _calls.session).order_by(_calls.id.desc()).limit(WINDOW).subquery()
+    query = select(latest.c.session).group_by(latest.c.session).order_by(func.max(latest.c.id).desc()).limit(PAGE)
+    calling = await sessions_by_id(tape, [row.session for row in await _all(tape, query)])
+    found = {one.id: one for one in (*started.rows, *calling.values()) if one.origin == origin}
+    return sorted(found.values(), key=lambda one: one.active, reverse=True)[:PAGE], started.before is not None
+
+
+async def listings(tape: Tape, ids: Collection[str]) -> list[tuple[Row[Any], Json]]:
+    """Replies to `tools/list` as the service gave them, oldest first, from each session's opening and last stretch."""
+    rows = {}
+    for stretch in (messages.c.n <= _OPENING, messages.c.n > sessions.c.messages - _LISTING_REACH // max(len(ids), 1)):
+        query = select(messages, sessions.c.service).join(sessions, (sessions.c.id == messages.c.session) & stretch)
+        query = query.where(sessions.c.id.in_(ids), messages.c.method == "tools/list", messages.c.kind == "reply")
+        rows |= {(row.at, row.session, row.n): row for row in await _all(tape, query)}
+    found = [rows[key] for key in sorted(rows)]
     digests = {row.shared for row in found if row.shared}
     shared = {row.digest: row.text for row in await _all(tape, select(bodies).where(bodies.c.digest.in_(digests)))}
     parsed: dict[str, Json] = {}  # a long catalogue is stored once, and is parsed once too

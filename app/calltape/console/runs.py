@@ -2,6 +2,7 @@
 
 import asyncio
 
+import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -11,7 +12,6 @@ from calltape.console.pages import check_size, cursor, page, tape_of, text
 from calltape_oracles.diff import compare
 from calltape_proxy.errors import SetupError
 from calltape_proxy.tape import reader, reports
-from calltape_proxy.wire import jsontext
 
 
 async def runs(request: Request) -> Response:
@@ -41,6 +41,6 @@ async def diff(request: Request) -> Response:
             for session in pair:
                 check_size(session, "diff")
             a, b = [await reader.load(tape, session.id) for session in pair]
-            comparison = jsontext.parse(jsontext.dump(await asyncio.to_thread(compare, a, b)))
+            comparison = msgspec.to_builtins(await asyncio.to_thread(compare, a, b), enc_hook=float)
     recent = (await queries.session_page(tape)).rows
     return await page(request, "diff.html", 404 if problem else 200, diff=comparison, problem=problem, recent=recent)

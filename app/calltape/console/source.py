@@ -9,9 +9,9 @@ from calltape_proxy.tape.location import Location
 
 
 class Source:
-    def __init__(self, location: Location, settings: Callable[[], Settings]) -> None:
+    def __init__(self, location: Location, settings: Callable[..., Settings]) -> None:
         self.location = location
-        self.settings = settings  # read only for a download, so that pages need no configuration and no key
+        self.settings = settings  # `load_settings`, called only for a download: pages need no configuration
         self._tape: Tape | None = None
         self._file: tuple[int, int] | None = None
         self._opening = asyncio.Lock()

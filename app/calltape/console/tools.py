@@ -16,7 +16,6 @@ from calltape_proxy.tape.database import Tape
 from calltape_proxy.wire import rpc
 from calltape_proxy.wire.jsontext import Json
 
-LISTINGS = 300
 MAX_TOOLS = 500
 MAX_CHANGES = 30
 
@@ -80,7 +79,6 @@ async def tools(request: Request) -> Response:
         changes=changes[::-1][:MAX_CHANGES],
         all_changes=len(changes),
         origin=origin,
-        listings=LISTINGS,
         choices=CHOICES,
     )
 
@@ -90,7 +88,8 @@ async def _definitions(tape: Tape, origin: str) -> tuple[dict[str, dict[str, Jso
     catalogues: dict[str, dict[str, Json]] = {}
     unfinished: dict[str, dict[str, Json]] = {}  # by session, the pages so far of a listing
     changes = []
-    for row, reply in await queries.listings(tape, origin, LISTINGS):
+    recent, _ = await queries.recent_sessions(tape, origin)
+    for row, reply in await queries.listings(tape, [session.id for session in recent]):
         if not isinstance(result := pointer.get(reply, "/result"), dict):
             continue
         listed = unfinished.pop(row.session, {}) | {tool["name"]: tool for tool in rpc.tools(result)}

@@ -11,12 +11,20 @@ from calltape_proxy.errors import Outcome
 from calltape_proxy.tape.reader import Filter
 from calltape_proxy.tape.records import Origin, as_json
 
-CHOICES = {"origins": get_args(Origin), "outcomes": get_args(Outcome), "window": queries.WINDOW, "size": queries.PAGE}
+CHOICES = {
+    "origins": get_args(Origin),
+    "outcomes": get_args(Outcome),
+    "window": queries.WINDOW,
+    "session_window": queries.SESSION_WINDOW,
+    "size": queries.PAGE,
+}
 
 
 async def sessions(request: Request) -> Response:
     tape = await tape_of(request)
-    found = await queries.session_page(tape, cursor(request), text(request, "q"), text(request, "origin"))
+    found = await queries.session_page(
+        tape, cursor(request), *(text(request, name) for name in ("q", "origin", "label"))
+    )
     strips = await queries.strips(tape, found.rows)
     return await page(request, "sessions.html", found=found, strips=strips, choices=CHOICES)
 

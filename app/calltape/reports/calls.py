@@ -1,10 +1,11 @@
 """Calls, as `show --json` gives them, made ready to draw: their places on a timeline, and their results' parts."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from typing import NamedTuple
 
 from calltape.reports.formats import seconds
+from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.wire import jsontext, rpc
 from calltape_proxy.wire.jsontext import Json
 
@@ -27,6 +28,11 @@ class Reply(NamedTuple):
     pictures: list[str]  # data: addresses
 
 
+class Placeholders(NamedTuple):
+    masked: list[str]  # the agent saw these as they stand
+    seen: list[str]  # the agent saw the values behind these
+
+
 def timeline(calls: Sequence[Mapping[str, Json]]) -> list[Bar]:
     """Agents think for far longer than calls take, so a silence is drawn no longer than a typical call."""
     lengths = [(call.get("duration_ms") or 0) / 1000 for call in calls]
@@ -39,7 +45,7 @@ def timeline(calls: Sequence[Mapping[str, Json]]) -> list[Bar]:
         reached = max(reached or 0, starts[index] + lengths[index])
     whole = max((place + length for place, length in zip(places, lengths, strict=True)), default=0) or 1
     return [
-        Bar(round(99 * place / whole, 2), round(max(99 * length / whole, 1), 2))
+        Bar(round(98 * place / whole, 2), round(max(98 * length / whole, 2), 2))
         for place, length in zip(places, lengths, strict=True)
     ]
 
@@ -67,6 +73,12 @@ def gist(call: Mapping[str, Json] | None) -> Json:
     if call is None:
         return None
     return {"arguments": call.get("arguments"), "outcome": call.get("outcome"), "result": view(call, "gist")}
+
+
+def placeholders(result: Json, literal: Collection[str]) -> Placeholders:
+    """The tape shows a placeholder whether or not the agent saw one. Its reply's `literal` list tells the two apart."""
+    found = dict.fromkeys(one[0] for one in PLACEHOLDER.finditer(jsontext.dump_text(result)))
+    return Placeholders([one for one in found if one in literal], [one for one in found if one not in literal])
 
 
 def _repeats(text: str, data: Json) -> bool:

@@ -46,6 +46,7 @@ def templates(*folders: Path) -> Environment:
         sides=sides.sides,
         timeline=calls.timeline,
         reply=calls.reply,
+        placeholders=calls.placeholders,
         confusion=confusion.table,
     )
     return environment

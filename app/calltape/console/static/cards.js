@@ -1,6 +1,7 @@
 // Approval cards. An answer must only ever reach the card that the person has read, so:
 // keys act on the card that has the focus; no card that comes later is given the focus; a card that has ended
-// keeps its place for a while; and one that has just appeared or moved takes no answer.
+// keeps its place for a while; one that has just appeared, moved or been picked takes no answer; and a reason that
+// is being typed never turns into keys.
 
 import { all, onKey, one, reach, step } from "./page.js";
 
@@ -16,7 +17,7 @@ function adopt(card) {
   settle(card);
 }
 
-function settle(card) {
+function settle(card, wait = SETTLE) {
   const state = known.get(card.id);
   card.classList.add("settling");
   enable(card);
@@ -24,7 +25,7 @@ function settle(card) {
   state.timer = setTimeout(() => {
     card.classList.remove("settling");
     enable(card);
-  }, SETTLE);
+  }, wait);
 }
 
 function enable(card) {
@@ -34,15 +35,20 @@ function enable(card) {
 function end(card, words, tone = "plain") {
   Object.assign(one(".ending", card), { textContent: words, className: `ending ${tone}` });
   if (card.matches(".ended")) return;
-  if (card.contains(document.activeElement)) card.focus({ preventScroll: true });
   card.classList.add("ended");
   enable(card);
-  setTimeout(() => {
-    const below = cards().slice(cards().indexOf(card) + 1);
-    const scrolled = scrollY;
-    card.remove();
-    (scrollY === scrolled ? below : cards()).forEach(settle);
-  }, LINGER);
+  setTimeout(remove, LINGER, card);
+}
+
+function remove(card) {
+  if (document.activeElement === one("[name=reason]", card)) {
+    setTimeout(remove, LINGER, card);
+    return;
+  }
+  const below = cards().slice(cards().indexOf(card) + 1);
+  const scrolled = scrollY;
+  card.remove();
+  for (const moved of scrollY === scrolled ? below : cards()) settle(moved);
 }
 
 export function mergeCards(fresh) {
@@ -96,13 +102,19 @@ if (holder) {
     const current = document.activeElement.closest(".card");
     const card = step(cards().filter((card) => card === current || !card.matches(".ended")), current, event);
     card?.focus();
+    if (card && !card.matches(".settling")) settle(card, SETTLE / 2);
   });
   onKey(["a", "d"], (event) => {
-    const card = document.activeElement.closest(".card:not(.ended)");
+    const card = document.activeElement.closest(".card");
     if (!card || event.repeat) return;
     event.preventDefault();
     if (event.key === "a") one(".approve", card).click();
     else one("[name=reason]", card).focus();
   });
-  holder.addEventListener("keydown", (event) => event.key === "Escape" && event.target.closest(".card")?.focus());
+  holder.addEventListener("keydown", (event) => {
+    const card = event.target.closest(".card");
+    if (event.key === "Escape") card?.focus();
+    // Any other letter means that someone is typing words, and the next "a" is no answer.
+    else if (event.target === card && /^[^jkad]$/u.test(event.key) && !event.ctrlKey && !event.metaKey) card.blur();
+  });
 }

@@ -67,7 +67,7 @@ async function beat() {
 
 function showState() {
   const [word, tone] = lost ? ["Offline", "bad"] : paused ? ["Paused", "plain"] : ["Live", "good"];
-  Object.assign(button, { textContent: word, className: `status ${tone}`, hidden: false });
+  Object.assign(button, { textContent: word, className: `status ${tone}`, hidden: !served.size && !lost });
 }
 
 button.addEventListener("click", () => {
