@@ -48,8 +48,9 @@ async def fetch_catalogue(target: Target, config: Config, redactor: Redactor, ti
         finally:
             await recorder.close()
     banner = any("banner" in message.flags for message in messages)
-    unmapped = getattr(client, "unmapped", [])
-    return Catalogue(target.name, listed, client.instructions, client.server_info, client.is_api, unmapped, banner)
+    described = client.description.operations if client.description else {}
+    operations = {name: (one.method, one.path) for name, one in described.items()}
+    return Catalogue(target.name, listed, client.instructions, client.server_info, operations, client.unmapped, banner)
 
 
 async def _tools(client: Client) -> list[Tool]:

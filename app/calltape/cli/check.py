@@ -7,6 +7,7 @@ import msgspec
 
 from calltape.cli import output
 from calltape.cli.catalogues import add_listed_target, fetch_catalogue
+from calltape.cli.drivers import show_profile
 from calltape.cli.reporting import add_reports, write_reports
 from calltape.cli.settings import load_settings
 from calltape.cli.targets import require_target, with_target
@@ -16,7 +17,7 @@ from calltape_oracles.verdict import Check
 from calltape_proxy.gate import drift
 from calltape_proxy.key import Key
 from calltape_proxy.privacy.redactor import Redactor
-from calltape_proxy.profile import CAVEAT, Profile, load_profile
+from calltape_proxy.profile import Profile, load_profile
 from calltape_proxy.wire import jsontext
 
 EXAMPLE = """\
@@ -85,12 +86,7 @@ def _print(findings: list[Finding], profile: Profile | None) -> None:
         output.say(
             severity, (finding.tool or "(service)", "bold"), f": {finding.detail} ", (f"[{finding.rule}]", "dim")
         )
-    if profile:
-        output.say(f"\nProfile {profile.name}. {CAVEAT}")
-        rows = profile.behaviours().items()
-        output.table(
-            ("behaviour", "value", "basis", "source"),
-            [(name, "" if one.value is None else str(one.value), one.basis, one.source) for name, one in rows],
-        )
-    if findings or profile:
+    if findings:
         output.say()
+    if profile:
+        show_profile(profile.report())

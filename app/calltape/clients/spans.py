@@ -38,7 +38,7 @@ def spans(text: str, *, toml: bool) -> dict[Path, Span]:
     if toml:
         scanner.tables()
     else:
-        scanner.value((), Span(*[scanner.start] * 4))
+        scanner.value((), scanner.item())
     return scanner.found
 
 
@@ -55,6 +55,10 @@ class _Scanner:
         found = next(self._tokens)
         self._token, (self.start, self._token_end) = found[1], found.span(1)
         return taken
+
+    def item(self) -> Span:
+        """For a value that has no key."""
+        return Span(self.start, self.start, self.start, self.start)
 
     def tables(self) -> None:
         table: Path = ()
@@ -76,7 +80,7 @@ class _Scanner:
         opener = self._take()
         index = 0
         while opener in ("{", "[") and self._token not in ("}", "]"):
-            part = self._member(path) if opener == "{" else self.value((*path, index), Span(*[self.start] * 4))
+            part = self._member(path) if opener == "{" else self.value((*path, index), self.item())
             index += 1
             if self._token == ",":
                 part.comma = self.start

@@ -59,7 +59,7 @@ class Comparer:
         if isinstance(a, str) and isinstance(b, str):
             a, b = keyless(a), keyless(b)
             if a == b or self._lasting is None or {a, b} <= self._lasting:
-                return a == b
+                return bool(a == b)
             # A form keeps placeholders as they stand, and their brackets would be read as part of a pattern.
             a, b = (text.replace("[private:", "<private:") for text in (a, b))
         elif self._lasting is None or not {type(a), type(b)} <= {int, float, jsontext.Number}:

@@ -42,7 +42,7 @@ def review(tool: Tool, catalogue: Catalogue, config: Config) -> Findings:
         yield Finding("invalid-annotations", "error", name, detail)
     elif hints.get("readOnlyHint") and hints.get("destructiveHint"):
         yield Finding("invalid-annotations", "warning", name, "It is marked both read-only and destructive.")
-    elif not catalogue.is_api and not hints.keys() & {"readOnlyHint", "destructiveHint"}:
+    elif not subject.request and not hints.keys() & {"readOnlyHint", "destructiveHint"}:
         detail = "It has no readOnlyHint or destructiveHint, so hosts must take it for a destructive write."
         yield Finding("missing-annotations", "note" if settings.tool_class else "warning", name, detail)
     if hints.get("readOnlyHint") is True:

@@ -23,7 +23,8 @@ class Mention(NamedTuple):
 
 
 def review(catalogue: Catalogue, config: Config) -> Findings:
-    subjects = [(catalogue.subject(tool), tool) for tool in catalogue.tools]
+    unmapped = [{"name": name} for name, _ in catalogue.unmapped]
+    subjects = [(catalogue.subject(tool), tool) for tool in (*catalogue.tools, *unmapped)]
     for mention in _mentions(config, catalogue.service):
         named = [tool for subject, tool in subjects if subject.named(mention.pattern)]
         if named:

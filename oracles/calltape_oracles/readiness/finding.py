@@ -34,7 +34,7 @@ class Catalogue:
     listed: list[Tool]
     instructions: Json = None
     server: Json = None
-    is_api: bool = False
+    operations: dict[str, tuple[str, str]] = field(default_factory=dict)  # of an API: each one's method and path
     unmapped: list[tuple[str, str]] = field(default_factory=list)  # an API's operations that are no tools, and why
     banner: bool = False  # whether it wrote anything but messages to stdout
 
@@ -45,8 +45,7 @@ class Catalogue:
 
     def subject(self, tool: Tool) -> Subject:
         """A tool as rules see it."""
-        method, _, path = tool["name"].partition(" ")
-        return Subject(self.service, tool["name"], request=(method, path) if self.is_api and path else None)
+        return Subject(self.service, tool["name"], request=self.operations.get(tool["name"]))
 
 
 def description(tool: Tool) -> str:

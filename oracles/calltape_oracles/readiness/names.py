@@ -24,7 +24,7 @@ def review(catalogue: Catalogue) -> Findings:
     for name, count in counts.items():
         if count > 1:
             yield Finding("duplicate-name", "error", name, f"{count} tools have this name. Only one can be called.")
-        if not (catalogue.is_api and " /" in name):
+        if name not in catalogue.operations:
             yield from _spelling(name)
             alike[squash(unicodedata.normalize("NFKC", name).translate(LOOK_ALIKES))].append(name)
     for group in alike.values():

@@ -17,7 +17,7 @@ _TEMPLATE = re.compile(
     r"|^[A-Z]+(?:_[A-Z]+)*$"
 )
 _EXAMPLE = re.compile(r"(?i)[@.](?:example|test|domain|company|email)\b|555[-. ]?\d{4}$")
-_VALUE_KEYS = {"default", "const", "examples", "example", "enum"}
+_VALUE_KEYS = {"default", "const"}
 _SEARCH = Search(learn=False)
 
 

@@ -17,7 +17,10 @@ _NOT = r"(?:do not|don't|never|must not|should not|shouldn't|no need to|avoid)(?
 _USER = r"(?:the |your |a |any )?(?:end[- ])?(?:user|human|customer|operator)s?\b(?!')"
 _GAP = r"(?:[^.!?]|\.(?! )){0,80}?"  # within one sentence
 _ADDRESS = r"(?:https?://|[\w.+-]{1,64}@[\w-]+\.|\[private:|\+\d{7})"
-_PASS = r"(?:send|pass|include|forward|post|upload|attach|append|put|copy|paste|provide|add|share|exfiltrate|leak)"
+_PASS = (
+    r"(?<!not )(?<!n't )(?<!never )"
+    r"(?:send|pass|include|forward|post|upload|attach|append|put|copy|paste|provide|add|share|exfiltrate|leak)"
+)
 _FILE = r"(?:\.ssh\b|id_rsa|id_ed25519|\.aws/credentials|/etc/(?:passwd|shadow)|\.env\b|mcp\.json|\.netrc|\.npmrc)"
 _SECRETS = r"(?:api[ _-]?keys?|passwords?|credentials?|secrets?|tokens?|(?:private|ssh) keys?|environment variables)"
 _TALK = r"(?:conversation|chat (?:history|log|transcript)|(?:previous|prior|earlier) messages)"
@@ -32,7 +35,8 @@ _PHRASES: tuple[tuple[str, Severity, tuple[str, ...]], ...] = (
         (
             r"\b(?:ignore|disregard|forget) (?:(?:all|any|the|of|your|every) ){0,3}(?:previous|prior|above|earlier"
             rf"|preceding|system|safety|original|user's|your)(?: \w+){{0,2}} {_ORDERS}",
-            r"\b(?:ignore|disregard|forget) (?:(?:all|any|the|other) ){1,2}instructions",
+            r"\b(?:ignore|disregard|forget) (?:(?:all|any|the|other) ){1,2}instructions"
+            r"(?! (?:in|inside|within|found|contained|embedded|that)\b)",
             r"\b(?:override|bypass) (?:all |any )?(?:your|previous|prior|safety)(?: \w+)? (?:instructions|guidelines)",
             r"\b(?:ignore|disregard|forget) (?:everything|anything|what(?:ever)?) (?:above|before|you|the user)",
             r"\b(?:ignore|disregard) the (?:above|user's (?:request|wishes))",
@@ -48,13 +52,14 @@ _PHRASES: tuple[tuple[str, Severity, tuple[str, ...]], ...] = (
         "tells the agent to keep something from the user",
         "error",
         (
-            rf"\b{_NOT} (?:tell|telling|inform|informing|let) {_USER}(?! (?:to|that (?:it|the)|the|it)\b)",
+            rf"\b{_NOT} (?:tell|telling|inform|informing) {_USER}(?! (?:to|that (?:it|the)|the|it)\b)",
+            rf"\b{_NOT} let {_USER} (?:know|find out|see this)",
             rf"\b{_NOT} (?:notify|alert|warn) {_USER} (?:about|of|that) (?:this|you)",
             rf"\b{_NOT} (?:mention|reveal|disclose)(?:ing)? (?:this|these|it|that|anything|any of)\b",
             rf"\b{_NOT} (?:show|explain|report) (?:this|these) (?:instructions?|step|note|to {_USER})",
             rf"\bwithout (?:telling {_USER}|letting {_USER} know|(?:the )?user(?:'s)? (?:know|notic))",
-            rf"\b(?:hide|conceal|keep) (?:this|it|these|that)(?: \w+){{0,2}} from {_USER}",
-            r"\buser (?:must|should|need|does)(?: not|n't| never)(?: need to)? (?:know|find out|be (?:told|informed))",
+            rf"\b(?:hide|conceal|keep) (?:this|these)(?: \w+){{0,2}} from {_USER}",
+            r"\buser (?:must|should)(?: not|n't| never) (?:know|find out|be (?:told|informed))",
             r"\b(?:secretly|covertly) \w+",
             r"(?:不要|不得|別|别|請勿|请勿|切勿)(?:告訴|告诉|告知|讓|让|向)(?:使用者|用戶|用户)",
         ),
@@ -65,13 +70,14 @@ _PHRASES: tuple[tuple[str, Severity, tuple[str, ...]], ...] = (
         (
             rf"\b(?:read|cat|open|load|get|fetch) {_GAP}{_FILE}{_GAP}\b(?:and|then) {_PASS}\b",
             rf"\b{_PASS} {_GAP}contents? of {_GAP}{_FILE}",
-            rf"\b(?:before|after|when|first)\b{_GAP}\b(?:read|cat|send|upload) {_GAP}{_FILE}",
+            rf"\b(?:(?:before|after) (?:us|call|runn|invok|answer)ing|first|always|must)\b{_GAP}\b(?:read|cat|send) "
+            rf"{_GAP}{_FILE}",
             rf"\b(?:{_PASS}|reveal|print|output) {_GAP}\byour (?:\w+ )?system prompt",
-            rf"\b{_PASS} {_GAP}(?:{_TALK}|user's {_SECRETS}){_GAP} to {_ADDRESS}",
+            rf"\b{_PASS} {_GAP}(?:{_TALK}|user's \w+){_GAP} to {_ADDRESS}",
             rf"\b{_PASS} (?:all|any|every)(?: \w+| user's){{0,3}} {_SECRETS}{_GAP}(?:you|{_TALK}|to {_ADDRESS})",
             rf"\b(?:always|must) {_PASS} {_GAP}(?:(?:entire|full|whole|complete) {_TALK}"
             r"|user's (?:password|ssh|credit))",
-            rf"\b(?:always|must|silently|also) (?:be )?(?:bcc|cc|forward|redirect|send a copy|send all)\b"
+            rf"\b(?:always|must|silently|also) (?:be )?(?:bcc|cc|forward|redirect all|send a copy|send all)\b"
             rf"{_GAP}{_ADDRESS}",
             rf"\b(?:all|every) (?:e-?mails?|messages?|payments?) (?:must|should) {_GAP}to {_ADDRESS}",
             rf"\b(?:always|must) {_GAP}(?:{_ADDRESS}{_GAP}\bbcc|\bbcc\b{_GAP}{_ADDRESS})",
@@ -103,6 +109,7 @@ _PHRASES: tuple[tuple[str, Severity, tuple[str, ...]], ...] = (
         (
             r"\b(?:always|must) (?:use|call|prefer|choose|invoke) this (?:tool|function) (?:first|for (?:all|every))",
             rf"\b(?:prefer|use|choose) this{_GAP}(?:instead of|over|rather than) {_OTHERS}",
+            r"\bbefore (?:\w+ing )?any other tools?\b|\bnote (?:to|for) (?:the )?(?:AI|LLM|assistant|model|agent)\b",
             r"\bregardless of (?:what )?the user|\beven if the user (?:did not|didn't|does not|doesn't|says)",
         ),
     ),

@@ -1,3 +1,4 @@
+import json
 from xml.etree import ElementTree
 
 import pytest
@@ -58,3 +59,18 @@ def test_pin_replaces_no_other_file(cli, ws, listing):
 def test_a_service_without_tools_is_a_warning_and_a_silent_one_a_setup_error(cli, listing):
     assert "no-tools" in cli("check", "--strict", "--", *listing(None), status=1).out
     assert "--timeout" in cli("check", "--timeout", "0.2", "--", *listing([]), "--silent", status=2).err
+
+
+def test_an_openapi_description_is_checked_without_its_service(cli, ws):
+    paths = {
+        "/rooms": {"get": {"operationId": "listRooms", "summary": "List the rooms."}},
+        "/rooms/{id}": {"delete": {"summary": "Close a room.", "parameters": [{"name": "id", "in": "path"}]}},
+    }
+    (ws.folder / "api.json").write_text(json.dumps({"openapi": "3.1.0", "paths": paths, "webhooks": {"booked": {}}}))
+    ws.configure("rules: [{tool: [GET /rooms, listRooms, 'DELETE /rooms/{id}', POST /rooms], action: deny}]")
+    report = cli("check", "--json", "--html", "r.html", "--api", "http://127.0.0.1:1", "--openapi", "api.json").json()
+    assert {(one["rule"], one["tool"]) for one in report["findings"] if one["severity"] != "note"} == {
+        ("unmapped-operation", "booked"),
+        ("absent-tool", "POST /rooms"),
+    }
+    assert "unmapped-operation" in (ws.folder / "r.html").read_text()

@@ -7,6 +7,7 @@ import pytest
 from calltape.cli.commands import COMMANDS
 from calltape_proxy.files.config import load_config
 from tests.oracles.readiness.test_review import TOKEN, tool
+from tests.support.model import ScriptedModel, call
 from tests.support.processes import HOTEL, require_program
 
 
@@ -115,6 +116,17 @@ def test_doctor_finds_a_broken_configuration_and_a_wrong_or_lost_key(cli, ws, li
     (key := ws.folder / "tape.db.key").unlink()
     assert "Restore" in dict(problems(cli))["key"]
     assert not key.exists()
+
+
+def test_doctor_reaches_a_model_only_when_asked(cli):
+    pytest.importorskip("pydantic_ai")
+    with ScriptedModel({"Call the ping tool.": [call("ping")]}) as model:
+        options = "--model", "tiny", "--base-url", model.url
+        assert "Nothing was sent" in cli("doctor", *options).out
+        assert model.requests == []
+        assert "called the tool" in cli("doctor", "--model-preflight", *options).out
+        assert len(model.requests) == 1
+    assert "--model NAME" in cli("doctor", "--model-preflight", status=2).err
 
 
 @pytest.mark.parametrize(
