@@ -10,7 +10,7 @@ import tempfile
 import threading
 from argparse import Namespace
 from collections.abc import Callable, Collection, Coroutine, Iterator, Mapping, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -119,9 +119,10 @@ def playback(
         await recorder.close()
 
     with tempfile.TemporaryDirectory(prefix="calltape-") as folder, ThreadPoolExecutor(1) as pool:
-        serving = pool.submit(asyncio.run, serve(Location.of(Path(folder, "tape.db"))))
-        serving.add_done_callback(lambda _: ready.done() or ready.set_exception(serving.exception()))
+        serving: Future[Any] = pool.submit(asyncio.run, serve(Location.of(Path(folder, "tape.db"))))
         try:
+            if ready not in wait([ready, serving], return_when=FIRST_COMPLETED).done:
+                serving.result()  # raises what kept it from listening
             yield ready.result()
         finally:
             done.set()

@@ -51,7 +51,7 @@ def expectation(value: Json, key: str = "", *, stable: Collection[Json] = (), fr
         fields = {name: expectation(item, name, stable=stable, fresh=fresh) for name, item in kept.items()}
         return fields if len(kept) == len(value) else {**fields, "$length": len(value)}
     if isinstance(value, str):
-        pattern = None if value in stable else _pattern(_folded(key), value, stable, fresh)
+        pattern = None if value in stable else _pattern(folded(key), value, stable, fresh)
         return value if pattern is None else {"$pattern": f"^{pattern}$"}
     return {"$type": "number"} if is_fresh(key, value) else value
 
@@ -59,12 +59,12 @@ def expectation(value: Json, key: str = "", *, stable: Collection[Json] = (), fr
 def is_fresh(key: str, value: Json) -> bool:
     """Whether a scalar looks like an id or a time, or holds one, and so may differ on the next run."""
     if isinstance(value, str):
-        return _pattern(_folded(key), value, (), ()) is not None
+        return _pattern(folded(key), value, (), ()) is not None
     return type(value) is not bool and isinstance(value, int | float) and (is_id_key(key) or is_time(key, value))
 
 
 def is_id_key(key: str) -> bool:
-    return _ID_KEY.search(_folded(key)) is not None
+    return _ID_KEY.search(folded(key)) is not None
 
 
 def is_time(key: str, value: Json) -> bool:
@@ -74,7 +74,7 @@ def is_time(key: str, value: Json) -> bool:
         return False
     now = time.time()
     recent = any((now - _YEAR) * unit < value < (now + _YEAR) * unit for unit in (1, 1e3, 1e6, 1e9))
-    return recent or _TIME_KEY.search(_folded(key)) is not None
+    return recent or _TIME_KEY.search(folded(key)) is not None
 
 
 def is_clock(key: str, value: Json) -> bool:
@@ -110,7 +110,8 @@ def quote(text: str) -> str:
     return re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", text).replace("\n", r"\n")
 
 
-def _folded(key: str) -> str:
+def folded(key: str) -> str:
+    """One spelling for `orderId`, `Order-ID` and `order_id`."""
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[- .]", "_", key).lower()
 
 
@@ -122,7 +123,11 @@ def _pattern(key: str, text: str, stable: Collection[Json], fresh: Collection[st
     known = sorted((each for each in fresh if len(each) > 3 and each in text), key=len, reverse=True)
     parts = re.split(f"({'|'.join(map(re.escape, known))})", text) if known else [text]
     pattern = "".join(_id_form(part) if n % 2 else _text_form(part, stable) for n, part in enumerate(parts))
-    return None if pattern == _text_form(text, None) else pattern
+    if pattern != _text_form(text, None):
+        return pattern
+    # Under a key such as `expires_at`, any way of writing a date will do.
+    is_dated = _TIME_KEY.search(key) and re.search(r"\d{4}|\d:\d\d", text) and not PLACEHOLDER.search(text)
+    return r".*\d.*" if is_dated else None
 
 
 def _is_id(key: str, text: str) -> bool:

@@ -33,6 +33,7 @@ FRESH = {
     "in a sentence": ("message", lambda rng: f"Order ord_{drawn(rng, HEX, 10)} (#{rng.randrange(500)}) is placed."),
     "iso": ("when", lambda rng: datetime.fromtimestamp(time.time() + rng.randrange(999), UTC).isoformat()),
     "http date": ("text", lambda rng: "Seen " + formatdate(time.time() + rng.randrange(10**7), usegmt=True)),
+    "local date": ("createdAt", lambda rng: f"{rng.randrange(1, 28)}/12/2026 6:{rng.randrange(10, 60)}"),
     "epoch": ("when", lambda rng: int(time.time() * 1000) + rng.randrange(999)),
 }
 

@@ -36,6 +36,8 @@ class Lens:
     def differences(self, pattern: Json, value: Json, key: str = "") -> list[str]:
         """As `match.differences`. In a sentence, a redactor could not tell that a value stood under `password`."""
         notes = match.differences(self.fit(pattern, value), value)
+        if notes:
+            self.hide(pattern, key)  # the redactor learns of what was expected, which the notes quote too
         if not notes or value is pointer.MISSING:
             return notes
         hidden = self.hide(value, key)

@@ -66,6 +66,9 @@ class Planner:
                 if scenario.service:
                     Target.configured(config, scenario.service)
                 raise SetupError("It names no service. Give it `service` or `target`, or give the command a TARGET.")
+            target = _described(target, own.settings) if own else target
+            if target.protocol != "api" and any(step.headers or step.http for step in scenario.steps):
+                raise SetupError("A step's `headers` and `http` are for an API, and this service is not one.")
             account = self.account or scenario.account
             for name in {account, *(one.account for one in (*scenario.steps, *scenario.state.values()))}:
                 target.as_account(name)
@@ -122,6 +125,13 @@ def placed(given: ServiceConfig, folder: Path, config: Config, name: str | None)
     if Target(name, configured).address == address:
         given = replace(given, headers=configured.headers | given.headers, env=configured.env | given.env)
     return Target(name, replace(given, accounts=configured.accounts | given.accounts, **found))
+
+
+def _described(target: Target, own: ServiceConfig) -> Target:
+    """The steps are written in the names that the scenario's own service gives its calls, wherever it now runs."""
+    given = target.settings
+    openapi, website = given.openapi or (given.api and own.openapi), given.website or bool(given.page and own.website)
+    return Target(target.name, replace(given, openapi=openapi, website=website))
 
 
 def _own_target(file: ScenarioFile, config: Config) -> Target | None:

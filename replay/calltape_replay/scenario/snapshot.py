@@ -15,9 +15,9 @@ from calltape_proxy import pointer
 from calltape_proxy.pointer import MISSING
 from calltape_proxy.wire.jsontext import Json
 
-_TALLY = re.compile(
-    r"(?i)count|(^|_)(n|num|next|seq|size|version|revision|balance|stock|remaining|left|available)(_|$)"
-)
+_RUNNING = "balance|remaining|left|stock|available|seq|sequence|number|no|index|position|version|revision"
+_IN_A_ROW = re.compile(rf"(^|_)({_RUNNING})(_after|_before)?$|^balance")
+_TALLY = re.compile(rf"(^|_)({_RUNNING}|count|counter|n|num|next|size)(_|$)")
 
 
 def judge(stored: Sequence[StateCheck], timeline: Timeline, lens: Lens) -> Check:
@@ -38,7 +38,7 @@ def judge(stored: Sequence[StateCheck], timeline: Timeline, lens: Lens) -> Check
 
 def is_tally(key: str) -> bool:
     """Whether a number under this key is likely to depend on what earlier runs did."""
-    return _TALLY.search(key) is not None
+    return _TALLY.search(forms.folded(key)) is not None
 
 
 @dataclass(frozen=True)
@@ -52,6 +52,14 @@ class Snapshot:
     def entries(self) -> list[Json]:
         """Relative to the first reading, so that they hold on a service that is never reset."""
         return list(self._walk(self.timeline.readings[0].value, self.timeline.readings[-1].value, ""))
+
+    def row(self, row: Json, key: str) -> Json:
+        """A running number in a row, such as the balance after a payment, depends on the rows before it."""
+        pattern = self.expectation(row, key)
+        if not isinstance(pattern, dict):
+            return pattern
+        numbers = (name for name, item in pattern.items() if isinstance(item, int | float) and type(item) is not bool)
+        return pattern | {name: {"$type": "number"} for name in numbers if _IN_A_ROW.search(forms.folded(name))}
 
     def changed_row(self, old: Json, new: Json, key: str) -> Json:
         if not (isinstance(old, dict) and isinstance(new, dict)):
@@ -86,7 +94,7 @@ class Snapshot:
         below: list[tuple[str, Json, Json]] = []
         for kind, named in (("added", rows.added), ("removed", rows.removed)):
             if named and (is_list or any(self.varies(name) for name, _ in named)):
-                entry[kind] = [self.expectation(row, key) for _, row in named]
+                entry[kind] = [self.row(row, key) for _, row in named]
             else:
                 below += [(name, MISSING, row) if kind == "added" else (name, row, MISSING) for name, row in named]
         changed = [row for row in rows.changed if self.timeline.changes(row[1], row[2], at + pointer.join(row[:1]))]

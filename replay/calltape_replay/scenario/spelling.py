@@ -58,6 +58,8 @@ class _Speller:
         item = self._renamed(item, path, ALIASES[section])
         if section == "checks" and "calls" in item:
             item = self._renamed(item, path, {"count": "times"})
+        if section == "checks" and str(item.get("unchanged")).startswith("/") and "at" not in item:
+            item |= {"at": item["unchanged"], "unchanged": True}
         if section == "approvals" and isinstance(item.get("answer"), str):
             item["answer"] = _ANSWERS.get(fold(item["answer"]), item["answer"])
         return item

@@ -5,10 +5,11 @@ import contextlib
 import time
 from dataclasses import dataclass, field
 from pathlib import Path
+from typing import Literal
 
-from calltape_oracles.state.lens import Lens, counted, listed
+from calltape_oracles.state.lens import Lens, amount, counted, listed
 from calltape_oracles.verdict import Check
-from calltape_proxy import pointer
+from calltape_proxy import match, pointer
 from calltape_proxy.errors import ServiceError
 from calltape_proxy.pipeline.call import Call
 from calltape_proxy.wire import rpc
@@ -67,7 +68,7 @@ class Script:
                 return
 
     async def _step(self, step: Step) -> None:
-        id_ = f"step:{step.id}"
+        name, id_ = step.id or "", f"step:{step.id}"
         try:
             seat = await self.stage.seat(step.account)
             try:
@@ -85,7 +86,7 @@ class Script:
             raise Halt(Check(id_, "unknown", f"{step.call} could not be called. {error}")) from None
         if check.verdict == "fail":
             await self._screenshot(seat)
-            if not self.updating and not is_expected(step, self.calls[step.id or ""]):
+            if not self.updating and not is_expected(step, self.calls[name], self.references.results[name]):
                 raise Halt(check)
         self.checks.append(check)
 
@@ -117,18 +118,19 @@ class Script:
             raise Halt(Check(id_, "fail", f"{step.call} was not sent. {REMOTE}", "agent"))
         if _is_unanswered(result) and call.outcome == "error":
             raise ServiceError(pointer.get(result.data, "/detail") if seat.client.is_api else result.text)
-        if call.approval and call.approval.by == approvals.NOBODY and not is_expected(step, call):
+        if call.approval and call.approval.by == approvals.NOBODY and not is_expected(step, call, result):
             detail = f"{step.call} was held, and denied at once: the scenario's `approvals` have no answer for it."
             raise Halt(Check(id_, "fail", detail, "agent"))
         return call, result
 
     def _judge(self, step: Step, call: Call, result: Result) -> Check:
         id_ = f"step:{step.id}"
-        if not is_expected(step, call):
+        if not is_expected(step, call, result):
             said = self.lens.hide(result.text if result.data is None else result.data)
             quoted = f": {text}" if 0 < len(text := as_text(said)) <= _LONGEST_QUOTED and call.outcome != "ok" else ""
             status = f" with status {code}" if (code := observed("status", None, result)) else ""
-            wanted = " or ".join(step.outcome) or ("an error" if call.outcome == "ok" else "success")
+            wanted = " or ".join(step.outcome) or ("an error" if step.error is not None else "success")
+            wanted = wanted if step.status is None or step.outcome else f"status {amount(step.status)}"
             detail = (
                 f"{step.call} {_ENDINGS.get(call.outcome, call.outcome)}{status}, but {wanted} was expected{quoted}"
             )
@@ -157,19 +159,20 @@ class Script:
                 await screenshot(self.attachments / f"call-{len(self.stage.made)}.png")
 
 
-def is_expected(step: Step, call: Call) -> bool:
+def is_expected(step: Step, call: Call, result: Result) -> bool:
     """Whether the call ended as the step says, or as the rest of the scenario arranged."""
     if step.outcome:
         return call.outcome in step.outcome
+    if call.approval and call.approval.by == approvals.NOBODY:
+        return False  # or a step that expects the service to refuse would pass without reaching it
     if step.error is not None:
-        return call.outcome != "ok"
+        return call.outcome in ("error", "fault") if step.error is True else call.outcome != "ok"
+    if step.status is not None and match.matches(step.status, observed("status", None, result)):
+        return True
     if call.outcome == "error":
-        return step.status is not None or bool(
-            isinstance(step.expect, dict) and {"error", "isError"} & set(step.expect)
-        )
-    if call.approval and call.outcome == "denied":
-        return call.approval.by == approvals.SCRIPT
-    return call.outcome in ("ok", "fault") or "fault:lose_reply" in call.marks or step.status is not None
+        return isinstance(step.expect, dict) and not {"error", "isError"}.isdisjoint(step.expect)
+    is_scripted_denial = call.approval is not None and call.approval.answer == "deny"
+    return is_scripted_denial or call.outcome in ("ok", "fault") or "fault:lose_reply" in call.marks
 
 
 def observed(key: str, pattern: Json, result: Result) -> Json:
@@ -195,7 +198,7 @@ def _is_unanswered(result: Result) -> bool:
     return reply.result.get("status") == 502 and isinstance(result.data, dict) and rpc.OUTCOME in result.data
 
 
-def _blame(call: Call, result: Result) -> Json:
+def _blame(call: Call, result: Result) -> Literal["agent", "protocol", "service"]:
     if not call.sent:
         return "agent"
     return "protocol" if "error" in result.reply.value or _is_unanswered(result) else "service"

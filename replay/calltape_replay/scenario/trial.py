@@ -179,7 +179,8 @@ class Trial:
         readings = [reading for one in judge.timelines.values() for reading in (one.readings[0], one.readings[-1])]
         if problem := next((reading.problem for reading in readings if reading.problem), None):
             return [*checks, Check("update", "unknown", f"Nothing was stored. {problem}")]
-        update = Update(judge, self._script, [*self._plan.file.variables, *self._variables.values()])
+        folders = [self._variables[name] for name in ("folder", "root") if name in self._variables]
+        update = Update(judge, self._script, [*self._plan.file.variables, *folders])
         try:
             update.gather(checks)
         except Unresolved as error:

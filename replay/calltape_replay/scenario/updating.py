@@ -66,7 +66,7 @@ class Update:
     def _step(self, step: Step, path: pointer.Path) -> Iterator[Edit]:
         call, result = self._script.calls[step.id or ""], self._judge.references.results[step.id or ""]
         given = [key for key in STEP_MATCHERS if getattr(step, key) is not None]
-        if not is_expected(step, call):
+        if not is_expected(step, call, result):
             yield Edit((*path, "outcome"), call.outcome)
         for key in given:
             written = getattr(step, key)
@@ -107,7 +107,7 @@ class Update:
                 elif key == "changed":
                     yield Edit((*path, key), [shot.changed_row(old, new, name) for _, old, new in found])
                 else:
-                    yield Edit((*path, key), [self._expectation(row, name) for _, row in found])
+                    yield Edit((*path, key), [shot.row(row, name) for _, row in found])
 
     def _revised(self, written: Json, pattern: Json, value: Json, path: pointer.Path, key: str) -> Iterator[Edit]:
         """The least changes to a matcher that make the value match it."""

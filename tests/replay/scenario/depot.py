@@ -76,6 +76,7 @@ class Depot:
                 "orderNumber": len(self.orders) + 1,
                 "owner": headers.get("X-Owner"),
                 "status": "open",
+                "stock_after": self.items[0]["stock"] - 1,
                 "price": 5.5 if "price" in self.flaws else 4.5,
                 "created_at": _now(),
                 **body,

@@ -173,6 +173,14 @@ def test_holds_get_their_scripted_answers_or_are_denied_at_once(desk, depot, ans
     assert len(depot.orders) == orders
 
 
+@pytest.mark.parametrize("expected", ["error: true", "status: {$gte: 400}", "status: 201"])
+def test_a_hold_with_no_answer_is_not_taken_for_the_service_s_refusal(desk, depot, expected):
+    desk.ws.configure({"default": "ask"})
+    desk.write(f"config: calltape.yaml\nsteps: [{{id: it, call: POST /orders, {expected}}}]")
+    assert "denied at once" in desk.run("fail", api=depot.url)["step:it"]
+    assert desk.report(api=depot.url, update=True).exit_status == 1
+
+
 def test_a_service_beyond_loopback_is_only_read_unless_allowed(desk, depot):
     """The depot stands in as the company proxy, so the name is never looked up and nothing leaves loopback."""
     head = f"config: calltape.yaml\ntarget: {{api: 'http://depot.test', proxy: '{depot.url}'}}\n"
