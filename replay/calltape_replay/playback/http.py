@@ -17,8 +17,8 @@ from calltape_replay.playback.bindings import Bindings
 from calltape_replay.playback.takes import Take, section
 
 # They describe bytes or a connection that playback does not have.
-_STALE = ("content-encoding", "transfer-encoding", "connection", "keep-alive", "alt-svc", "strict-transport-security")
-_STALE += ("content-md5", "content-digest", "repr-digest", "digest")
+_STALE = {"content-encoding", "transfer-encoding", "connection", "keep-alive", "alt-svc", "strict-transport-security"}
+_STALE |= {"content-md5", "content-digest", "repr-digest", "digest"}
 _ADDRESSES = ("location", "content-location", "link")
 # Whether a request has these can decide between a 200 and a 401, a 304 or a 206.
 _TELLING = ("authorization", "x-api-key", "api-key", "cookie", "if-none-match", "if-modified-since", "range")

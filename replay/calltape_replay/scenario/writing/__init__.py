@@ -83,7 +83,7 @@ def scenario_text(
         lines += _comment("$from takes a value from an earlier step's result, and $fresh is new on each run.")
     lines.append("steps:")
     for step in forms.escaped(written):
-        lines += [("    " if at else "  - ") + _entry(*pair, 4) for at, pair in enumerate(step.items())]
+        lines += [("    " if at else "  - ") + _entry(key, value, 4) for at, (key, value) in enumerate(step.items())]
     return "\n".join(lines) + "\n"
 
 

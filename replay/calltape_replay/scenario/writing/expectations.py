@@ -24,6 +24,7 @@ _LINES = 3
 _LENGTH = 300
 _PAGING = {"limit", "page", "offset", "cursor", "next", "more", "pages", "prev", "previous"}
 _SHARED = {"balance", "stock", "remaining", "left", "available", "next", "seq", "position", "rank", "sequence"}
+_HANDLES = ("handle", "slug", "alias", "pin", "otp")
 _MEASURED = {"duration", "elapsed", "latency", "random", "seed", "port", "uptime"}
 _SENTENCES = {"", "message", "result", "text", "content", "detail", "summary", "error", "url", "href", "self", "link"}
 # Left whole, for `forms` to judge.
@@ -44,6 +45,8 @@ class Expectations:
         self._readings: dict[str, list[Played]] = defaultdict(list)
         for played in calls:
             self._readings[_subject(played)].append(played)
+        self._things = {words.call_nouns(played.call.name) for played in calls if played.writes} - {frozenset()}
+        self._handed_out: set[str] = set()
         self._played = calls[0]
         self._sent: set[Json] = set()
 
@@ -115,8 +118,17 @@ class Expectations:
         named = set(words.split(key))
         if forms.is_fresh(key, value) or path in played.picked or named & _MEASURED or len(repr(value)) > 14:
             return True
-        if played.writes and (words.names_id(key) or not key or words.nouns(key) == words.call_nouns(played.call.name)):
-            return value not in self._sent or words.names_id(key) or value < 10
+        if (key, str(value)) in self._linker.numbered:
+            return True
+        if (
+            self._writes
+            and type(value) is int
+            and key != "code"
+            and (words.names_id(key) or (words.nouns(key) in self._things and key[-1] != "s"))
+        ):
+            return True
+        if played.writes and not key:
+            return True
         if not self._writes or pointer.get(played.arguments, pointer.join([key])) == value:
             return False
         if named & _SHARED:
@@ -161,10 +173,13 @@ class Expectations:
 
     def _is_new_code(self, text: str, key: str) -> bool:
         """What a write hands out is new each time, even where one sample does not look it."""
-        if not self._played.writes or text in self._sent or forms.is_fresh(key, text) or text in self._linker.linked:
-            return False
-        coded = re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[\w-]{4,}", text) is not None
-        return coded or (" " not in text and self._played.succeeded and words.names_id(key) and key != "code")
+        played, linker = self._played, self._linker
+        if played.writes and not (text in linker.sent or text in linker.linked or forms.is_fresh(key, text)):
+            coded = re.fullmatch(r"(?=.*\d)(?=.*[A-Za-z])[\w-]{4,}", text) is not None
+            named = (words.names_id(key) and key != "code") or words.nouns(key) in self._things or key in _HANDLES
+            if coded or (named and played.succeeded and re.fullmatch(r"[\w-]+", text)):
+                self._handed_out.add(text)
+        return text in self._handed_out
 
     def _some_lines(self, lines: list[str], key: str) -> Json:
         """Of a text that may gain lines or reorder them: those that show the session's own writes, else the first."""
@@ -207,7 +222,7 @@ class Expectations:
             decimal = re.search(r"\d[.,:]$", text[max(0, start - 2) : start]) or re.match(r"[.,:]\d", text[stop:])
             if found["place"]:
                 spans.append((start, stop, ".+"))
-            elif token in linker.made or (self._played.writes and token != text and self._is_new_code(token, "")):
+            elif token in linker.made or (token and token != text and self._is_new_code(token, "")):
                 spans.append((start, stop, r"\S+"))
             elif is_number and not decimal and not _MONEY.search(text[max(end, start - 12) : start]):
                 noun = re.match(r" ([a-z]{3,}?)s?\b", text[stop:])  # one more may make it plural

@@ -27,9 +27,10 @@ class Linker:
         self.scoped: set[Played] = set()  # the calls about something that the session itself made
         self.sent: set[str] = set()  # texts that the agent brought itself, and their words
         self.numbers: dict[tuple[Played, object, Json], Json] = {}  # linked ids, by call, argument and value
+        self.numbered: set[tuple[str, str]] = set()  # the key and the text of each linked argument
         self.folder = folder
         self._origins = origins.Origins()
-        self._sent_numbers: set[tuple[frozenset[str], str]] = set()
+        self._sent_numbers: dict[frozenset[str], dict[str, int]] = {}  # by subject: the last call to bring each
         self._fresh_names: set[str] = set()
         self._taken: set[Origin] = set()
 
@@ -60,7 +61,7 @@ class Linker:
         if found is not None:
             return found
         if _is_count(value):
-            self._sent_numbers.add((self._subject(played, key), str(value)))
+            self._sent_numbers.setdefault(self._subject(played, key), {})[str(value)] = played.call.seq
         elif isinstance(value, str):
             self._note(played, value)
         return value
@@ -83,6 +84,7 @@ class Linker:
             made = self._link(played, origin, value)
             if isinstance(origin.value, int):
                 self.numbers[played, key, origin.value] = made
+            self.numbered.add((key, str(value)))
             return made
         names_new = words.makes_by_name(played.call.name) and played.succeeded and not words.nouns(key)
         if played.is_api and f"{{{key}}}" in played.call.name:
@@ -144,11 +146,12 @@ class Linker:
         """A number is linked only as an id, and to an id of the same kind of thing."""
         subject = self._subject(played, key) if lead is None else words.nouns(lead.strip("/").rpartition("/")[2])
         as_id = words.names_id(key) if lead is None else lead.endswith("#") or words.names_id(lead)
-        if (subject, text) in self._sent_numbers:
-            return None
+        brought = self._sent_numbers.get(subject, {}).get(text, 0)
         rare = len(text) >= 5 and not text.endswith("00")
         ranked = []
         for order, origin in enumerate(self._origins.of(text)):
+            if brought and not (origin.played.writes and origin.played.call.seq > brought):
+                continue
             named = bool(subject & origin.nouns)
             is_id = origin.is_id or (origin.played.writes and origin.nouns & words.call_nouns(origin.played.call.name))
             vague = not words.nouns(key) or subject <= words.RELATIONS
@@ -157,9 +160,9 @@ class Linker:
             elif rare and (as_id or is_id):
                 rank = _LIKELY
             elif lead is None and is_id and origin not in self._taken and (as_id or subject <= words.RELATIONS):
-                # Under another key. The runner-up must not be a thing that the session merely saw in a list.
+                # Under another key: only a thing that the session made, and no kind that the agent numbers itself.
                 fits = origin.played.writes and (vague or origin.nouns <= words.call_nouns(origin.played.call.name))
-                rank = _POSSIBLE if fits and (vague or not self._names_other(subject)) else 0
+                rank = _POSSIBLE if fits and (vague or subject not in self._sent_numbers) else 0
             else:
                 rank = 0
             if rank >= least:
@@ -167,10 +170,6 @@ class Linker:
                 surety = (not origin.within, not origin.listed, -origin.played.call.seq if named else order)
                 ranked.append(((named, own, rank, *surety), origin))
         return max(ranked, key=lambda pair: pair[0])[1] if ranked else None
-
-    def _names_other(self, subject: frozenset[str]) -> bool:
-        """Whether the agent has given ids of this kind by itself, so that it is a kind of its own."""
-        return any(subject == other for other, _ in self._sent_numbers)
 
     def _subject(self, played: Played, key: str) -> frozenset[str]:
         if own := words.nouns(key):

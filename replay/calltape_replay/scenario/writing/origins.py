@@ -148,7 +148,8 @@ def _place(played: Played, path: pointer.Path, own: set[str]) -> dict[str, Any]:
             return {"at": pointer.join((*path[:cut], -1, *rest))}
     elif labels:
         label = min(labels, key=lambda key: _LABELS.index(key) if key in _LABELS else 3)
-        return {"at": pointer.join(path[:cut]), "where": {label: row[label]}, "take": pointer.join(rest)}
+        found = {"at": pointer.join(path[:cut]), "where": {label: row[label]}, "take": pointer.join(rest)}
+        return {key: value for key, value in found.items() if value}
     return {"at": pointer.join(path)}
 
 

@@ -39,7 +39,8 @@ def command(session: SessionRecord) -> list[str]:
     """The tape has the words joined by spaces, so a path or a script with spaces in it is put together again."""
     if session.target.startswith(("http://", "https://", "playback:")):
         return []
-    rest, words = session.target.split(" "), []
+    rest = session.target.split(" ")
+    words: list[str] = []
     while rest:
         sizes = range(min(len(rest), _LONGEST_PATH), 1, -1)
         size = next((size for size in sizes if os.path.exists(" ".join(rest[:size]))), 1)

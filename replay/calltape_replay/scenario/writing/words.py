@@ -6,10 +6,10 @@ from functools import lru_cache
 from calltape_oracles import forms
 from calltape_proxy import pointer
 
-_READS = ("get", "list", "read", "search", "find", "show", "view", "fetch", "query", "describe", "lookup", "look")
-_READS += ("status", "count", "stats", "log", "diff")
+_LOOKS = ("get", "list", "read", "search", "find", "show", "view", "fetch", "query", "describe", "lookup", "look")
+_READS = (*_LOOKS, "status", "count", "stats", "log", "diff")
 _MAKES = ("create", "add", "new", "make", "insert", "register", "put", "post")
-_EMPTY = {*_READS[:12], *_MAKES, "update", "set", "delete", "remove", "patch", "by", "for", "to", "the", "a", "with"}
+_EMPTY = {*_LOOKS, *_MAKES, "update", "set", "delete", "remove", "patch", "by", "for", "to", "the", "a", "with"}
 _EMPTY |= {"api", "v1", "v2", "data", "result", "structured", "created", "added", "is", "was"}
 _ID_WORDS = {"id", "id2", "id3", "uid", "uuid", "ref", "reference", "number", "no", "num", "key", "code", "pk"}
 # Such an argument takes the id of anything.
