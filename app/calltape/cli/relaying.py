@@ -29,7 +29,8 @@ async def on_stdio(
 
             service = service_for(proxy, target)
         agent = StdioAgent(Session(proxy, target.name, target.address, label=args.label), service, stop)
-        await agent.open()
+        if not await agent.open():
+            return 0
         serving.announce(settings, f"Relaying {target.name} on stdio.")
         _warn_if_unnamed(config, target)
         return await agent.serve()

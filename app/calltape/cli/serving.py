@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from calltape_proxy.transport.listener import Mount
 
 MIN_TOKEN = 16
+RETAIN_EVERY = 300.0
 
 
 @contextlib.asynccontextmanager
@@ -41,13 +42,29 @@ async def running(settings: Settings, config: Config, origin: Origin) -> AsyncIt
     recorder.on_fatal = give_up
     system.on_stop(stop.set)
     asyncio.get_running_loop().set_exception_handler(_report)
+    retention = asyncio.create_task(_retain(proxy))
     try:
         yield proxy, stop
     finally:
+        retention.cancel()
         await proxy.desk.close()
         await recorder.close()
     if fatal:
         raise fatal[0]
+
+
+async def _retain(proxy: Proxy) -> None:
+    retention = proxy.config.retention
+    await asyncio.sleep(2)  # start-up comes first
+    while retention.days is not None or retention.size_mb is not None:
+        try:
+            tape = await proxy.recorder.tape()
+            from calltape_proxy.tape.prune import retain
+
+            await retain(tape, retention)
+        except SetupError as error:
+            log.say(f"Old sessions were not removed. {error}")
+        await asyncio.sleep(RETAIN_EVERY)
 
 
 def announce(settings: Settings, doing: str) -> None:

@@ -22,6 +22,7 @@ def add_target(parser: ArgumentParser) -> None:
     group = parser.add_argument_group("target", "One of these, or `-- COMMAND...` for an MCP server on stdio.")
     add = group.add_argument
     add("--url", help="an MCP server on HTTP")
+    add("--url-env", metavar="VARIABLE", help="as --url, from the environment, for an address that holds a secret")
     add("--api", metavar="URL", help="a plain HTTP API")
     add("--page", metavar="URL", help="a web page")
     add("--service", metavar="NAME", help="a service from the configuration")
@@ -40,6 +41,8 @@ def add_target(parser: ArgumentParser) -> None:
 
 def find_target(args: Namespace, config: Config) -> Target | None:
     """None if no target was given. An address that the configuration has takes that service's name and settings."""
+    if args.url_env:
+        args.url = _variable(args.url_env, "--url-env")
     given = {kind: value for kind in ("command", "url", "api", "page") if (value := getattr(args, kind))}
     if len(given) + bool(args.service) > 1:
         raise SetupError("Give one target only: `-- COMMAND...`, --url, --api, --page or --service.")
@@ -76,7 +79,7 @@ def find_target(args: Namespace, config: Config) -> Target | None:
 
 def require_target(args: Namespace, config: Config) -> Target:
     """With no target given, a configuration's only service."""
-    if len(config.services) == 1 and not any((args.service, args.command, args.url, args.api, args.page)):
+    if len(config.services) == 1 and not any((args.service, args.command, args.url, args.url_env, args.api, args.page)):
         [args.service] = config.services
     if target := find_target(args, config):
         return target
@@ -114,9 +117,13 @@ def _from_environment(option: str) -> str:
     scheme, space, variable = source.strip().rpartition(" ")
     if not variable.isidentifier():
         raise SetupError("--header-env takes Name=VARIABLE, or 'Name=Bearer VARIABLE'.")
-    if variable not in os.environ:
-        raise SetupError(f"The variable {variable} is not set, and --header-env needs it.")
-    return f"{name}: {scheme}{space}{os.environ[variable]}"
+    return f"{name}: {scheme}{space}{_variable(variable, '--header-env')}"
+
+
+def _variable(name: str, option: str) -> str:
+    if not os.environ.get(name):
+        raise SetupError(f"The variable {name} is not set, and {option} needs it.")
+    return os.environ[name]
 
 
 def _headers(lines: list[str]) -> dict[str, str]:

@@ -32,5 +32,6 @@ class Exchange:
     head: Head | None = None  # of a streamed response, until a message on the tape has carried it
     masker: "StreamMasker | None" = None
     later: bool = False  # the reply may come on another stream
+    by_page: bool = False  # begun on the service's side of the boundary, where values are real
     recorded: bool = False
     dispatched: bool = False

@@ -58,7 +58,7 @@ class Pipeline:
         """Takes one message from the agent to the service, and gives `reply` all that comes back for it."""
         if self._proxy.recorder.crowded:
             await self._proxy.recorder.room()
-        exchange, original = Exchange(message, reply), message
+        exchange, original = Exchange(message, reply, by_page=via is not None), message
         if message.method == api.METHOD and (describer := self._proxy.apis.get(self.session.service)):
             exchange.request = message = describer.name(message)
         try:
@@ -101,7 +101,9 @@ class Pipeline:
             vetting.vet(request)
         if str(request.params.get("requestState")).startswith(dialog.STATE_PREFIX) and not parked:
             raise Refusal("This approval has expired, was used, or was for another call. Nothing was run.", "expired")
-        if proxy.boundary.active:
+        if exchange.by_page:
+            call.mark("page")
+        elif proxy.boundary.active:
             outgoing = await off_loop(request, masking.filled, proxy.boundary, session.service, call.name, outgoing)
             call.subject.arguments = arguments(outgoing)
         self.requests.record(exchange, outgoing)

@@ -98,6 +98,7 @@ class Replies:
         lost = False
         if pending and call and call.faults and not outcomes.is_unfinished(message):
             seen, lost = _faulted(call, pending.request, message)
+        unmasked = seen
         if self._proxy.boundary.active:
             seen = await self._masked(seen, pending)
 
@@ -129,7 +130,7 @@ class Replies:
             outcomes.settle(session, call, pending.request, message, seen, lost=lost)
         else:
             outcomes.settle_task(session, message, pending.request)
-        return (None if seen.streamed else seen), call
+        return (None if seen.streamed else unmasked if exchange and exchange.by_page else seen), call
 
     async def _masked(self, message: Message, pending: Pending | None) -> Message:
         try:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 from typing import Any, Literal
 
 from calltape_proxy import log
@@ -41,12 +42,15 @@ class Session:
         self.unclassified: list[Call] = []
         self.rounds: dict[str, Call] = {}  # calls that wait for the agent to come back with input
         self.tasks: dict[str, Call] = {}
+        self.on_call: Callable[[Call, Message], None] = lambda call, request: None  # for a runner's oracles
         self._last_note = ""
         self._drift_reported: set[str] = set()
 
     def start_call(self, request: Message) -> Call:
         self.calls += 1
-        return Call(self.entry, self.calls, request, self.proxy.recorder)
+        call = Call(self.entry, self.calls, request, self.proxy.recorder)
+        self.on_call(call, request)
+        return call
 
     def note(self, text: str) -> None:
         """Something for the user, on stderr and on the tape."""

@@ -124,7 +124,8 @@ class Recorder:
 
     async def _run(self) -> None:
         while True:
-            await self._due.wait()
+            if not self._closing:
+                await self._due.wait()
             last = self._closing
             await self._flush()
             if last:

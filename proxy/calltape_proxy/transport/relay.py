@@ -69,6 +69,7 @@ class Relay:
             if responder in connection.streams:
                 self.connections.drop(connection)
         if not_streamable:
+            self.connections.unname(connection)
             await self._host.handle(message, caller, responder, connection.session)
             self.connections.drop(connection)
         return None

@@ -28,8 +28,16 @@ class StdioAgent:
         self._endless: set[asyncio.Task[None]] = set()
         self._status = 0
 
-    async def open(self) -> None:
-        await self._pipeline.open()
+    async def open(self) -> bool:
+        """False if `stop` was set first, as it may be while a page loads."""
+        opening, stopping = asyncio.create_task(self._pipeline.open()), asyncio.create_task(self._stop.wait())
+        await asyncio.wait([opening, stopping], return_when=asyncio.FIRST_COMPLETED)
+        stopping.cancel()
+        if opening.cancel():
+            await asyncio.wait([opening])
+        if not opening.cancelled():
+            opening.result()
+        return not opening.cancelled()
 
     async def serve(self) -> int:
         """Relays until stdin ends, the service goes or `stop` is set. Gives the exit status."""
