@@ -217,15 +217,21 @@ class Workspace:
         process = self.start(command, "--listen", "127.0.0.1:0", *arguments)
         return process, process.address()
 
-    def recording(self, reference="last"):
-        """A session read in this process, which is much quicker than `show --json`."""
+    def on_tape(self, work):
+        """What `await work(tape)` gives. This is much quicker than a command."""
 
-        async def read():
+        async def run():
             async with open_tape(Location.of(self.env["CALLTAPE_TAPE"])) as tape:
-                return await reader.load(tape, (await reader.find_session(tape, reference)).id)
+                return await work(tape)
 
         with ThreadPoolExecutor(1) as pool:  # the test may have an event loop of its own
-            return pool.submit(asyncio.run, read()).result()
+            return pool.submit(asyncio.run, run()).result()
+
+    def recording(self, reference="last"):
+        async def read(tape):
+            return await reader.load(tape, (await reader.find_session(tape, reference)).id)
+
+        return self.on_tape(read)
 
     def stored_bytes(self):
         """Everything in the tape and its side files."""
@@ -234,3 +240,8 @@ class Workspace:
     def close(self):
         for process in reversed(self._started):
             process.stop()
+
+
+def outcome(result):
+    """How the proxy says that a call ended, or `ok` if it says nothing."""
+    return result.get("_meta", {}).get("calltape/outcome", "ok")

@@ -1,7 +1,7 @@
 """When two writes count as the same one, and what the agent is told about the first."""
 
 from calltape_proxy import pointer
-from calltape_proxy.config import ToolConfig
+from calltape_proxy.config import Config, ToolConfig
 from calltape_proxy.errors import Refusal
 from calltape_proxy.gate.subject import Subject
 from calltape_proxy.key import Key
@@ -15,6 +15,10 @@ def fingerprint(key: Key, scope: str, subject: Subject, settings: ToolConfig) ->
     for place in settings.duplicate_ignore:
         arguments = pointer.put(arguments, place, None)
     return key.digest("write", jsontext.canonical([scope, subject.service, subject.name, arguments]))
+
+
+def window(config: Config, settings: ToolConfig) -> float:
+    return config.duplicate_window if settings.duplicate_window is None else settings.duplicate_window
 
 
 def refusal(name: str, earlier: Earlier, now: float, result: str | None) -> Refusal:

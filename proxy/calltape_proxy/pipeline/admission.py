@@ -77,7 +77,7 @@ def claim_for(pipeline: "Pipeline", call: Call, settings: ToolConfig) -> Claim:
     proxy = pipeline.session.proxy
     # A run repeats its writes on purpose each time that it is run.
     scope = pipeline.account + ("" if proxy.origin == "live" else pipeline.session.id)
-    window = proxy.config.duplicate_window if settings.duplicate_window is None else settings.duplicate_window
+    window = duplicates.window(proxy.config, settings)
     exclusive = settings.duplicates in ("block", "ask") and not proxy.config.report_only
     return Claim(duplicates.fingerprint(proxy.key, scope, call.subject, settings), time.time() - window, exclusive)
 

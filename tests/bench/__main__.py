@@ -1,0 +1,15 @@
+"""`make bench`: every part, or those named. Nothing else should be running."""
+
+import importlib
+import sys
+
+PARTS = ("speed", "scan", "detection", "scenarios", "growth", "console", "crashes", "scale")
+
+chosen = sys.argv[1:] or PARTS
+if unknown := set(chosen) - set(PARTS):
+    sys.exit(f"There is no benchmark '{unknown.pop()}'. There are: {', '.join(PARTS)}.")
+del sys.argv[1:]
+for name in chosen:
+    part = importlib.import_module(f"tests.bench.{name}")
+    print(f"\n== {name}: {part.__doc__.splitlines()[0]}", flush=True)
+    part.main()
