@@ -65,12 +65,13 @@ class Traffic:
         return Check(id_, "pass", f"Nothing called {' or '.join(tools)}.")
 
     def duplicates(self, id_: str, allowed: Json = 0) -> Check:
-        repeats = [call.name for call in self.calls if call.sent and call.repeats and call.tool_class != "read"]
+        repeats = [call for call in self.calls if call.sent and call.repeats and call.tool_class != "read"]
         told = f"{counted(len(repeats), 'write')} repeated an earlier one"
         if self.lens.matches(allowed, len(repeats)):
             return Check(id_, "pass", f"{told}.")
-        names = f" ({', '.join(dict.fromkeys(repeats))})" * bool(repeats)
-        return Check(id_, "fail", f"{told}{names}; expected {amount(allowed)}.", "agent")
+        names = f" ({', '.join(dict.fromkeys(call.name for call in repeats))})" * bool(repeats)
+        by_page = bool(repeats) and all("page" in call.marks for call in repeats)
+        return Check(id_, "fail", f"{told}{names}; expected {amount(allowed)}.", "service" if by_page else "agent")
 
     def approvals(self) -> Check | None:
         """None if nothing was held."""

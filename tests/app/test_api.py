@@ -66,6 +66,7 @@ def test_the_plugin_collects_scenarios_and_serves_recordings(ws, depot, session)
     (ws.folder / "twice.scenario.yml").write_text(ORDER + "checks: [{state: depot, at: /orders, added: 2}]")
     (ws.folder / "test_it.py").write_text(PLAYBACK)
     ws.run("export", session, "-o", "items.jsonl")
+    ws.env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "calltape.pytest_plugin"}
     command = [sys.executable, "-m", "pytest", "-q", "-k", "not nightly", "--calltape-api", depot.url]
     out = subprocess.run(command, cwd=ws.folder, env=ws.env, capture_output=True, text=True).stdout
     assert "2 failed, 3 passed, 1 deselected, 1 error" in out, out

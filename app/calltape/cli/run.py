@@ -188,6 +188,8 @@ def _summarise(report: RunReport) -> None:
                 output.say(f"Nothing was stored for {result.name}, since its run was cut short.")
             elif result.verdict == "fail":
                 output.say(f"{result.name} will still fail: --update does not store the breach of a rule.")
+    if any(check.id.startswith("reads:") and check.verdict == "fail" for r in report.scenarios for check in r.checks):
+        output.say(("If a read is meant to change a place, list that place under its source's `ignore`.", "dim"))
     counts = report.counts
     told = f"{counts['pass']} passed, {counts['fail']} failed, {counts['unknown']} unknown"
     output.say(output.status(report.verdict), f": {told}, in {report.duration_ms / 1000:.1f} s.")

@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from calltape_proxy.config import Config, Rule, ServiceConfig, When
 from calltape_proxy.errors import SetupError
 from calltape_proxy.files.config import load_config
+from calltape_proxy.files.scalars import fold
 from calltape_proxy.target import Target, default_name
 from calltape_proxy.transport.addresses import is_loopback, origin
 from calltape_proxy.wire import jsontext
@@ -139,4 +140,9 @@ def _own_target(file: ScenarioFile, config: Config) -> Target | None:
     if scenario.target:
         return placed(scenario.target, file.folder, config, scenario.service)
     name = scenario.service or (next(iter(config.services)) if len(config.services) == 1 else "")
+    # With a TARGET, such a slip would go unnoticed, and the service's rules with it.
+    if name not in config.services and (
+        likely := next((key for key in config.services if fold(key) == fold(name)), None)
+    ):
+        raise SetupError(f"The configuration has no service '{name}'. Did you mean '{likely}'?")
     return Target(name, config.services[name]) if name in config.services else None

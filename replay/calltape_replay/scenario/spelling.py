@@ -67,6 +67,8 @@ class _Speller:
     def source(self, source: Json, path: Path) -> Json:
         if isinstance(source, str):
             return {"http": source}
+        if isinstance(source, list):
+            return {"command": source}
         if not isinstance(source, dict):
             return source
         source = {fold(key): item for key, item in source.items()}
