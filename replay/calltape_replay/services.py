@@ -28,7 +28,7 @@ def service_for(proxy: Proxy, target: Target) -> Service:
     if settings.page:
         from calltape_replay.browser.page import PageService
 
-        return PageService(settings)
+        return PageService(settings, [private.value or "" for private in proxy.config.private.values()])
     if settings.api:
         _describe(proxy, target)
         return _http(proxy, target)

@@ -42,7 +42,7 @@ def test_the_shipped_scenarios_pass_on_good_builds(ws):
     require_browser()
     report = ws.json("run", SCENARIOS)
     assert [one["verdict"] for one in report["scenarios"]] == ["pass"] * 4
-    assert json.dumps(report).count('"Chromium 1') == 2  # the pages'; the app's is in its first check
+    assert [one["name"] for one in report["scenarios"] if "Chromium 1" not in str(one)] == ["openapi-checkout"]
 
 
 def test_the_shipped_scenarios_fail_on_a_double_submit_by_state_alone(ws):

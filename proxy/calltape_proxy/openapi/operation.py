@@ -54,8 +54,9 @@ class Operation:
                 raise Unmappable(f"its path takes {name} in the {one['style']} style")
             if not (place == "header" and name.lower() in supplied):
                 described = {"description": one["description"]} if one.get("description") else {}
-                schema = one.get("schema") or next(iter(one.get("content", {}).values()), {}).get("schema")
-                properties[key] = {**(schema if isinstance(schema, dict) else {"type": "string"}), **described}
+                [holder] = one["content"].values() if "content" in one else [one]
+                own = holder.get("schema")
+                properties[key] = {**(own if isinstance(own, dict) else {"type": "string"}), **described}
                 required += [key] * bool(one.get("required"))
         texts = dict.fromkeys(str(self.given[key]).strip() for key in ("summary", "description") if self.given.get(key))
         hints = {"readOnlyHint": self.method in api.READ_METHODS}

@@ -8,7 +8,7 @@ from calltape_proxy import pointer
 from calltape_proxy.wire.jsontext import Json
 
 _MAPS = ("properties", "patternProperties", "dependentSchemas")
-_NESTS = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
+_NESTS: tuple[str, ...] = ("items", "additionalProperties", "not", "if", "then", "else", "contains", "propertyNames")
 _NESTS += ("allOf", "anyOf", "oneOf", "prefixItems", "unevaluatedProperties", "unevaluatedItems")
 _DROPPED = ("nullable", "discriminator", "xml", "externalDocs", "example", "$id", "$schema", "$defs")
 _HOPS = 32
@@ -64,7 +64,8 @@ class Schemas:
             return None
         if schema.get("type") not in (None, "object", ["object", "null"]):
             return None
-        properties, required = {}, []
+        properties: dict[str, Json] = {}
+        required: list[str] = []
         own = schema.get("properties") or {}, _required(schema)
         for part in (*(self.fields(one, depth + 1) for one in schema.get("allOf", [])), own):
             if part is None:

@@ -100,7 +100,7 @@ def _typed(operation: Operation, parameter: dict[str, Any], texts: list[str]) ->
         if not parameter.get("explode", is_form):
             texts = [part for text in texts for part in text.split(separator_of(parameter))]
         choices = [schema, *(resolve(operation.document, one) for one in schema.get("anyOf", []))]
-        items = next((one["items"] for one in choices if "items" in one), {})
+        items: Json = next((one["items"] for one in choices if "items" in one), {})
         return [_typed(operation, {"schema": items}, [text]) for text in texts]
     if kinds and "string" not in kinds:
         with contextlib.suppress(ValueError):

@@ -75,7 +75,8 @@ async def launch() -> AsyncIterator["Browser"]:
             browser = await playwright.chromium.launch(**options)
         except Error as error:
             where = options["executable_path"]
-            raise SetupError(f"The browser {where} did not start ({reason(error)}). Check {SETTING}.") from None
+            cause = "its sandbox does not work here" if "sandboxing failed" in str(error) else reason(error)
+            raise SetupError(f"The browser {where} did not start ({cause}). Check {SETTING}.") from None
         yield browser
     finally:
         await quietly(playwright.stop)  # its driver closes the browser, and waits for it

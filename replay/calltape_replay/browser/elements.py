@@ -26,7 +26,7 @@ async def find(frames: Callable[[], Sequence[Frame]], name: str, verb: Verb, sec
     deadline = asyncio.get_running_loop().time() + seconds
     while True:
         for candidates in zip(*(_candidates(frame, name, verb) for frame in frames()), strict=True):
-            found = [one for locator in candidates for one in await locator.filter(visible=True).all()]
+            found: list[Locator] = [one for locator in candidates for one in await locator.filter(visible=True).all()]
             if len(found) > 1:
                 raise Unusable(f"{len(found)} elements are named '{name}'.")
             if found:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -36,8 +37,9 @@ def check_setup(settings: ServiceConfig) -> None:
 class PageService:
     """Each one has a fresh browser context, with no cookies or storage from any other."""
 
-    def __init__(self, settings: ServiceConfig) -> None:
+    def __init__(self, settings: ServiceConfig, private: Sequence[str] = ()) -> None:
         self.browser_version = ""
+        self._private = private
         self._settings = settings
         self._stack = contextlib.AsyncExitStack()
         self._site: Site | None = None
@@ -54,7 +56,7 @@ class PageService:
         from calltape_replay.browser.site import Site
 
         self._link = link
-        site = self._site = Site(self._settings, link, self._changed)
+        site = self._site = Site(self._settings, self._private, link, self._changed)
         try:
             await site.open(self._stack)
         except BaseException:

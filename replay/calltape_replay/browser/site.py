@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -26,9 +26,12 @@ _SUPPORT = "[Boolean(document.modelContext), isSecureContext]"
 
 
 class Site:
-    def __init__(self, settings: ServiceConfig, link: Link, on_change: Callable[[], object]) -> None:
+    def __init__(
+        self, settings: ServiceConfig, private: Sequence[str], link: Link, on_change: Callable[[], object]
+    ) -> None:
         self.browser_version = ""
         self._settings = settings
+        self._private = private
         self._link = link
         self._patience = waiting.Patience()
         self._origins = Origins(settings)
@@ -36,6 +39,7 @@ class Site:
         self._traffic = Traffic(settings, self._origins, self._calls)
         self._built_in = website.TOOLS if settings.website else {}
         self._webmcp = WebMcp(self._built_in, on_change)
+        self._one_at_a_time = asyncio.Lock()  # there is one tab to click in
         self._visit: Visit
         self._website: website.Website
 
@@ -51,7 +55,7 @@ class Site:
         context.on("close", lambda _: self._lost("The browser has closed."))
         context.on("page", self._webmcp.follow)
         self._visit = Visit(context, self._origins, self._calls, accepts=self._settings.website)
-        self._website = website.Website(self._visit, self._patience.seconds / 3)
+        self._website = website.Website(self._visit, self._patience.seconds / 3, self._private)
         await OwnCalls(self._calls, self._patience).install(context)
         (await context.new_page()).on("crash", lambda _: self._lost("The page has crashed."))
         await self._webmcp.attaching.wait()
@@ -116,11 +120,12 @@ class Site:
         if problems := departures(definition["inputSchema"], arguments):
             return results.failure(f"The arguments do not fit {name}, so it was not run: {'; '.join(problems)}.")
         try:
-            with self._visit.watching() as seen:
-                if name in self._built_in:
-                    async with self._patience.limit():
+            if name in self._built_in:
+                async with self._one_at_a_time, self._patience.limit():
+                    with self._visit.watching() as seen:
                         result = await self._website.use(name, arguments, seen)
-                else:
+            else:
+                with self._visit.watching() as seen:
                     result = await self._invoke(self._webmcp.tools()[name], arguments, seen)
         except TimeoutError:
             limit = f"{self._patience.seconds:g} s ({waiting.SETTING})"

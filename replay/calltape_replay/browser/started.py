@@ -14,6 +14,8 @@ from calltape_replay.browser.waiting import Background, Patience
 @dataclass(eq=False)
 class Started:
     name: str
+    task: asyncio.Task[object]
+    waited_for: bool = False
     sent: bool = False
     status: int | None = None
     stopped: tuple[str, str] | None = None  # the gate's sentence, and the outcome
@@ -43,13 +45,14 @@ class PageCalls(Background):
         self.link = link
         self.watchers: list[list[Started]] = []
         self._patience = patience
-        self._unsent: dict[Started, asyncio.Task[object] | None] = {}
 
     async def through_gate(
         self, request: Message, perform: Callable[[], Awaitable[Message]]
     ) -> tuple[Started, Message]:
         """`perform` runs only if the gate agrees. Gives the reply that the page is to get."""
-        call, replies = Started(request.params["name"]), []
+        task = asyncio.current_task()
+        assert task
+        call, replies = Started(request.params["name"], task), []
         for watcher in self.watchers:
             watcher.append(call)
 
@@ -65,8 +68,6 @@ class PageCalls(Background):
 
         with contextlib.ExitStack() as deciding:
             deciding.enter_context(self._patience.paused())
-            self._unsent[call] = asyncio.current_task()
-            deciding.callback(self._unsent.pop, call)
             await self.link.exchange(request, take, via=_Performer(let_go))
         reply = replies[-1]
         call.status = reply.result.get("status")
@@ -74,11 +75,22 @@ class PageCalls(Background):
             call.stopped = _refusal(reply)
         return call, reply
 
+    async def wait_for(self, calls: list[Started]) -> bool:
+        """Whether any was new. A hold is waited out, but a slow answer is not, since it may be a long poll."""
+        fresh = [call for call in calls if not call.waited_for]
+        for call in fresh:
+            call.waited_for = True
+        if fresh:
+            with contextlib.suppress(TimeoutError):
+                async with self._patience.limit(self._patience.seconds / 3):
+                    await asyncio.wait([call.task for call in fresh])
+        return bool(fresh)
+
     def withdraw(self, calls: list[Started]) -> None:
         """Ends the holds of an action that nobody waits for any more."""
         for call in calls:
-            if task := self._unsent.get(call):
-                task.cancel()
+            if not call.sent:
+                call.task.cancel()
 
 
 def _refusal(reply: Message) -> tuple[str, str] | None:

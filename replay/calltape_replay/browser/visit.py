@@ -65,9 +65,8 @@ class Visit:
                 await self.page.evaluate(_BEAT)
             except Error:  # a navigation took the document away
                 continue
-            if not (seen.open or self._calls.tasks):
+            if not (await self._calls.wait_for(seen.calls) or seen.open):
                 return
-            await self._calls.wait()
             if navigations := [done for request, done in seen.open.items() if request.is_navigation_request()]:
                 await asyncio.wait(navigations)
             elif reads := dict(seen.open):

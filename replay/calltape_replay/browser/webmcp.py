@@ -66,9 +66,13 @@ class WebMcp:
         def attach(frame: Frame) -> None:
             self.attaching.start(self._attach(frame))
 
+        def closed(_: Page) -> None:
+            for frame in [frame for frame in self._sessions if frame.page is page]:
+                self._detach(frame)
+
         page.on("framenavigated", attach)
         page.on("framedetached", self._detach)
-        page.on("close", lambda _: [self._detach(frame) for frame in list(self._sessions) if frame.page is page])
+        page.on("close", closed)
         attach(page.main_frame)
 
     async def start(self, tool: PageTool, arguments: dict[str, Any]) -> tuple[str, asyncio.Future[Event]]:

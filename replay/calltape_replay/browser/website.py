@@ -1,21 +1,24 @@
 """Five tools over a page's accessibility tree, with which an agent can use a plain website."""
 
-import asyncio
 import contextlib
 import re
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import urljoin
 
 from playwright.async_api import Error, Locator
 
+from calltape_proxy.wire import jsontext
 from calltape_replay.browser import elements, results
 from calltape_replay.browser.chromium import reason
 from calltape_replay.browser.elements import Unusable, Verb
 from calltape_replay.browser.origins import origin_of
+from calltape_replay.browser.started import Started
 from calltape_replay.browser.visit import Happenings, Visit
 
 _PORTION = 20_000  # characters
 _REF = re.compile(r"\[?(?:ref=)?((?:f\d+)?e\d+)\]?")
+_QUOTED = re.compile(r"^( *- )'((?:[^'\n]|'')*)'", re.M)
 _ELEMENT = {"type": "string", "description": "The element's whole name as read shows it, or its ref, such as e12."}
 
 
@@ -75,22 +78,21 @@ TOOLS = {
 
 
 class Website:
-    def __init__(self, visit: Visit, seconds: float) -> None:
+    def __init__(self, visit: Visit, seconds: float, private: Sequence[str]) -> None:
         self._visit = visit
+        self._private = private
         self._seconds = seconds  # how long an element may take to become usable
-        self._one_at_a_time = asyncio.Lock()
 
     async def use(self, name: str, arguments: dict[str, Any], seen: Happenings) -> results.Result:
-        async with self._one_at_a_time:
-            try:
-                await self._act(name, arguments, seen)
-            except Unusable as error:
-                return results.failure(f"{error} Use read to see the page, and name an element or give its ref.")
-            except Error as error:
-                if not seen.strayed:
-                    return results.failure(f"The browser could not do this: {reason(error)}")
-            await self._visit.settle(seen)
-            return await self._read(int(arguments.get("from_line", 0)), seen)
+        try:
+            await self._act(name, arguments, seen)
+        except Unusable as error:
+            return results.failure(f"{error} Use read to see the page, and name an element or give its ref.")
+        except Error as error:
+            if not seen.strayed:
+                return results.failure(f"The browser could not do this: {reason(error)}")
+        await self._visit.settle(seen)
+        return await self._read(int(arguments.get("from_line", 0)), seen)
 
     async def _act(self, name: str, arguments: dict[str, Any], seen: Happenings) -> None:
         if name == "go_to":
@@ -133,18 +135,33 @@ class Website:
     async def _read(self, start: int, seen: Happenings) -> results.Result:
         """A long page is cut between lines only, so that no private value is cut in two."""
         page = self._visit.page
-        lines = (await page.aria_snapshot(mode="ai", timeout=0)).split("\n")
+        tree = await page.aria_snapshot(mode="ai", timeout=0)
+        # YAML doubles an apostrophe inside quotes, and a private value spelled that way would not be masked.
+        lines = _QUOTED.sub(lambda found: found[1] + found[2].replace("''", "'"), tree).split("\n")
         end, size = start, 0
         while end < len(lines) and size < _PORTION:
             size, end = size + len(lines[end]), end + 1
-        data: dict[str, Any] = {"url": page.url, "title": await page.title(), "page": "\n".join(lines[start:end])}
+        title, text = self._respaced(await page.title()), self._respaced("\n".join(lines[start:end]))
+        data: dict[str, Any] = {"url": page.url, "title": title, "page": text}
         parts = [f"{data['title']} ({data['url']})", data["page"]]
         if seen.calls:
             data["calls"] = [{"name": call.name, "status": call.status} for call in seen.calls]
-            parts += [
-                f"{call.name} was answered with {call.status}." for call in seen.calls if call.status and call.sent
-            ]
+            parts += [f"{call.name} was sent, and {_answer(call)}." for call in seen.calls if call.sent]
         if end < len(lines):
             data["next_line"] = end
             parts.append(f"The page goes on. Read it with from_line {end}.")
         return {**results.said("\n".join(parts)), "structuredContent": data}
+
+    def _respaced(self, text: str) -> str:
+        """The tree joins lines and runs of spaces. A private value gets its own back, or it would not be masked."""
+        for value in self._private:
+            if (joined := " ".join(value.split())) and joined != value:
+                for spelling in {joined, jsontext.dump_text(joined)[1:-1]}:
+                    text = text.replace(spelling, value)
+        return text
+
+
+def _answer(call: Started) -> str:
+    if not call.task.done():
+        return "has not been answered yet"
+    return f"was answered with {call.status}" if call.status else "has ended"

@@ -21,8 +21,12 @@ paths:
         4XX: {description: No.}
     put:
       operationId: putPet
-      parameters: [{name: name, in: query, schema: {type: string}}, {name: If-Match, in: header, schema: {type: string}}]
-      requestBody: {required: true, content: {application/merge-patch+json: {schema: {$ref: "#/components/schemas/Pet"}}}}
+      parameters:
+        - {name: name, in: query, schema: {type: string}}
+        - {name: If-Match, in: header, schema: {type: string}}
+      requestBody:
+        required: true
+        content: {application/merge-patch+json: {schema: {$ref: "#/components/schemas/Pet"}}}
   /pets/mine: {get: {operationId: myPets}}
   /pets:
     get:
@@ -105,7 +109,7 @@ def test_operations_become_tools_or_say_why_not(pets):
 def test_a_tool_call_makes_a_valid_request(pets, name, arguments, line, body):
     request = pets.name(pets.request(name, arguments, {}))
     assert (request.params["name"], request.head.line, request.raw) == (name, line, body)
-    assert request.head.get("If-Match".lower()) == arguments.get("If-Match")
+    assert request.head.get("if-match") == arguments.get("If-Match")
     assert pets.problems(request, None) == []
 
 

@@ -9,12 +9,13 @@ from tests.support.packages import node, npm
 pytestmark = pytest.mark.anyio
 PRELUDE = """<p id=out></p><script>
 let id = 0; const waiting = {};
-const ask = (method, params) => new Promise((done) => { waiting[++id] = done; parent.postMessage({jsonrpc: '2.0', id, method, params}, '*') });
+const post = (message) => parent.postMessage({jsonrpc: '2.0', ...message}, '*');
+const ask = (method, params) => new Promise((done) => { waiting[++id] = done; post({id, method, params}) });
 const call = (name) => ask('tools/call', {name, arguments: {n: 1}}).then((reply) => out.append(JSON.stringify(reply)));
 addEventListener('message', ({data}) => {
-  if (!data.method) waiting[data.id](data); else if (data.id) parent.postMessage({jsonrpc: '2.0', id: data.id, result: {}}, '*');
+  if (!data.method) waiting[data.id](data); else if (data.id) post({id: data.id, result: {}});
 });
-ask('ui/initialize', {}).then(() => parent.postMessage({jsonrpc: '2.0', method: 'ui/notifications/initialized'}, '*'));
+ask('ui/initialize', {}).then(() => post({method: 'ui/notifications/initialized'}));
 </script>"""
 
 

@@ -7,6 +7,7 @@ import pytest
 from calltape_proxy.tape.records import Approval
 from calltape_proxy.wire import rpc
 from calltape_replay.browser.origins import origin_of
+from calltape_replay.browser.waiting import Patience
 from tests.replay.browser.test_webmcp import until
 
 pytestmark = pytest.mark.anyio
@@ -81,8 +82,6 @@ async def held(client):
 
 
 async def test_time_in_a_hold_is_not_counted(visit, shop, monkeypatch):
-    from calltape_replay.browser.waiting import Patience
-
     limits, pause = [], Patience.paused
     monkeypatch.setattr(Patience, "paused", lambda self: limits.append(self._left) or pause(self))
     async with visit(rule("ask"), page=shop.url, website=True) as client:
@@ -137,6 +136,21 @@ async def test_a_private_value_goes_only_into_its_field_and_is_never_read(visit,
     assert rpc.data(results[-1])["title"] == str(len(f"A receipt went to {EMAIL}"))  # the page got the real reply
     stored = b"".join(path.read_bytes() for path in tmp_path.glob("tape.db*"))
     assert "neil" not in str(results) and "pat.o" not in str(results) and b"neil" not in stored
+
+
+@pytest.mark.parametrize(
+    "value", ["Pat O'Quill: jr", 'say "Quill" \\ twice', "12  Quill Road\nFlat 3", "Quill\u00adt\x7f é"]
+)
+async def test_a_private_value_is_masked_however_the_tree_spells_it(visit, site, value):
+    site.pages[
+        "/"
+    ] = """<textarea aria-label=Who oninput="shown.textContent = link.textContent = this.value"></textarea>
+        <p id=shown></p><a id=link href=/></a>"""
+    async with visit(
+        {"private": {"who": {"value": value, "send_to": ["type"]}}}, page=site.url, website=True
+    ) as client:
+        result = await client.use("type", element="Who", text="[private:who]")
+    assert "Quill" not in str(result) and rpc.data(result)["page"].count("[private:who]") == 3
 
 
 async def test_requests_stay_within_the_allowed_origins(visit, site, other):

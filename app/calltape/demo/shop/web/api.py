@@ -64,7 +64,7 @@ def _route(name: str, shape: type, action: Callable[[Any], Row], status: int = 2
     async def endpoint(request: Request) -> JSONResponse:
         try:
             body = msgspec.json.decode(await request.body() or b"{}", type=dict)
-            given = msgspec.convert({**request.query_params, **body, **request.path_params}, shape, strict=False)
+            given: Any = msgspec.convert({**request.query_params, **body, **request.path_params}, shape, strict=False)
             return JSONResponse(action(given), status)
         except (Declined, msgspec.DecodeError) as reason:
             return JSONResponse({"detail": str(reason)}, 422)
