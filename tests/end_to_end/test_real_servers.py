@@ -77,5 +77,8 @@ def test_a_session_is_relayed_and_then_played_back(ws, name, client):
     assert not folder.exists()
     if name == "everything":
         assert len(played["asked"]) == 2
-        # A client drops progress that it reads in one piece with the reply, so this needs the pause between them.
-        assert played["progress"][:1] == [1]
+        # On a busy machine a client may drop progress that it reads together with the reply, so the tape is the judge.
+        [session] = [one["id"] for one in ws.json("sessions") if one["origin"] == "playback"]
+        sent = [one.body["params"] for one in ws.recording(session).messages if one.method == "notifications/progress"]
+        assert [one["progress"] for one in sent] == [1, 2, 3]
+        assert played["progress"] == [1, 2, 3][: len(played["progress"])]

@@ -1,5 +1,6 @@
 """Plays one take to an MCP client: its notices, its questions in the client's era, and its reply."""
 
+import asyncio
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,9 @@ from calltape_replay.playback.likeness import overlay
 from calltape_replay.playback.misses import Missed
 from calltape_replay.playback.peer import Peer
 from calltape_replay.playback.takes import QUESTIONS, Ask, Take, section
+
+# The TypeScript client drops progress that it reads in one piece with the reply.
+_AFTER_PROGRESS = 0.05
 
 
 @dataclass(slots=True, eq=False)
@@ -85,6 +89,8 @@ class Player:
                     self.resume(answers)
                     continue
             self.at += 1
+        if "progressToken" in rpc.meta(request) and any(_is_progress(step) for step in self.take.steps):
+            await asyncio.sleep(_AFTER_PROGRESS)
         await reply(self._reply(request))
         for record in self.take.after:
             await self.peer.tell(self._echo(record), request, None)
@@ -129,6 +135,10 @@ class Player:
     def _echo(self, record: MessageRecord) -> dict[str, Any]:
         echoed: dict[str, Any] = self.position.bindings.echo(record.body, record.literal)
         return echoed
+
+
+def _is_progress(step: MessageRecord | Ask) -> bool:
+    return isinstance(step, MessageRecord) and step.method == "notifications/progress"
 
 
 def _decisions(ask: Ask, answers: dict[str, Json]) -> list[Json]:

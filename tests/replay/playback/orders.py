@@ -95,4 +95,6 @@ def shop_once(http, email):
     got["paid"] = http.post("/payments", json={"order": number}, headers=signed)
     got["receipt"] = http.get(got["paid"].headers["location"])
     got["again"] = http.get(f"/orders/{number}")
-    return got | {path: http.get(f"/{path}") for path in ("orders", "stats", "logo", "events", "orders/99999")}
+    return got | {
+        path: http.get(f"/{path}", headers=signed) for path in ("orders", "stats", "logo", "events", "orders/99999")
+    }

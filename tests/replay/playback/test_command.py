@@ -1,9 +1,11 @@
+import sys
+
 import httpx2 as httpx
 import pytest
-from mcp import Client
+from mcp import Client, StdioServerParameters, types
 
 from tests.replay.playback import orders
-from tests.support.processes import HOTEL
+from tests.support.processes import CALLTAPE, HOTEL, ROOT
 
 
 def test_an_api_is_played_from_an_export_under_another_key(ws):
@@ -54,3 +56,42 @@ async def test_official_clients_of_both_eras_each_get_the_whole_recording_on_htt
             booked = await client.call_tool("create_booking", wanted)
             assert booked.structured_content["guest"]["email"] == wanted["guest"]["email"]
             assert (await client.call_tool("create_booking", wanted)).is_error
+
+
+def test_playback_needs_none_of_the_configurations_secrets_and_applies_its_faults(ws):
+    agent = ws.agent("proxy", "--", sys.executable, ROOT / "tests/replay/writing/tracker.py", "data.json").initialize()
+    teams = agent.call("list_teams")
+    agent.close()
+    ws.configure(
+        {
+            "services": {"tracker": {"url": "http://127.0.0.1:9/mcp", "headers": {"Authorization": "${UNSET_TOKEN}"}}},
+            "private": {"guest": {"env": "UNSET_GUEST"}},
+            "default": "deny",
+            "faults": [{"tool": "list_teams", "error": "Try again.", "times": 1}],
+        }
+    )
+    agent = ws.agent("playback", "last").initialize()
+    assert agent.call("list_teams")["_meta"]["calltape/outcome"] == "fault"
+    assert agent.call("list_teams") == teams
+    assert agent.close() == 0
+
+
+@pytest.mark.anyio
+async def test_a_stateless_recording_with_an_approval_dialog_serves_either_era_without_the_dialog(ws):
+    asked = []
+
+    async def approve(context, params):
+        asked.append(params)
+        fields = params.requested_schema["properties"]
+        return types.ElicitResult(action="accept", content={k: v.get("enum", [True])[0] for k, v in fields.items()})
+
+    async def quote(mode, *command):
+        server = StdioServerParameters(command=CALLTAPE[0], args=[*CALLTAPE[1:], *command], env=ws.env)
+        async with Client(server, mode=mode, elicitation_callback=approve) as client:
+            return (await client.call_tool("get_quote", {"room_id": "garden-double"})).structured_content
+
+    ws.configure({"default": "ask", "approvals": {"elicitation": True}})
+    live = await quote("auto", "proxy", "--", *HOTEL)
+    assert live["total"] == 240 and "initialize" not in [message.method for message in ws.recording().messages]
+    assert [await quote(mode, "playback", "last") for mode in ("legacy", "auto")] == [live, live]
+    assert len(asked) == 1

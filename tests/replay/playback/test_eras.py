@@ -1,3 +1,5 @@
+import asyncio
+
 import pytest
 
 from calltape_proxy.wire import rpc
@@ -114,3 +116,25 @@ async def test_pages_errors_and_what_a_client_asks_by_itself(studio):
         assert (await agent.request("ping"))["result"] == {}
         assert [tool["name"] for tool in (await agent.request("tools/list"))["result"]["tools"]] == ["hangs"]
         assert "never got one" in await agent.miss("hangs", {})
+
+
+@either_era
+async def test_what_the_service_sent_unasked_follows_the_same_call(studio, stateless):
+    async with studio.record() as agent:
+        await agent.data("send", {})
+        await agent.service.link.stray(rpc.notification("notifications/tools/list_changed"))
+    async with studio.play(stateless=stateless) as agent:
+        if stateless:
+            wanted = {"notifications": {"toolsListChanged": True}}
+            listening = asyncio.create_task(agent.request("subscriptions/listen", wanted))
+            while not agent.heard:
+                await asyncio.sleep(0.01)
+            assert agent.heard.pop()["params"]["notifications"] == wanted["notifications"]
+        assert not agent.heard
+        await agent.data("send", {})
+        [notice] = agent.heard
+        assert notice["method"] == "notifications/tools/list_changed"
+        assert (rpc.SUBSCRIPTION in notice.get("params", {}).get("_meta", {})) == stateless
+        if stateless:
+            listening.cancel()
+            await asyncio.wait([listening])

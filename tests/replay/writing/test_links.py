@@ -39,7 +39,15 @@ def test_ids_flow_from_wherever_they_came_and_coincidences_do_not(ws):
     call("count_tickets")
     blue = next(team["id"] for team in call("list_teams") if team["name"] == "Blue")
     person = call("add_person", email="ann@corp-mail.com", team_id=blue, desks=2, requestId="first")
-    said = call("open_ticket", title="Lamp", priority=1, person_id=person["id"], owner=person["handle"], floor=2)
+    said = call(
+        "open_ticket",
+        title="Lamp",
+        priority=1,
+        person_id=person["id"],
+        owner=person["handle"],
+        floor=2,
+        locker=person["locker"],
+    )
     ticket = int(re.search(r"#(\d+)", said)[1])
     remark = call("comment", ticket=ticket, body=f"See ticket #{ticket}, {person['handle']}; bring 1 bulb")
     call("comment", ticket=ticket, body="Done", reply_to=remark["comment"]["ref"])
@@ -64,7 +72,7 @@ def test_ids_flow_from_wherever_they_came_and_coincidences_do_not(ws):
     assert {(one["team_id"], one["desks"]) for one in data["people"]} == {(2, 2)}
     assert len({one["owner"] for one in data["tickets"]}) == REPEATS + 1
     for number, one in enumerate(data["tickets"], 1):
-        assert (one["person_id"], one["priority"], one["floor"]) == (number, 1, 2)
+        assert (one["person_id"], one["priority"], one["floor"], one["locker"]) == (number, 1, 2, 40 + number)
         assert one["comments"] == [f"See ticket #{number}, {one['owner']}; bring 1 bulb", "Done"]
 
 

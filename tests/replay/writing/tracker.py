@@ -29,7 +29,12 @@ def call(name, given):
             assert given["requestId"] not in data["keys"] and "@" in given["email"]
             data["keys"].append(given["requestId"])
             data["people"].append(given)
-            return {"id": len(data["people"]), "handle": f"{pick(string.ascii_lowercase, 5)}-{pick('aeiou', 3)}"}
+            return {
+                "id": len(data["people"]),
+                "count": len(data["people"]),
+                "locker": 40 + len(data["people"]),
+                "handle": f"{pick(string.ascii_lowercase, 5)}-{pick('aeiou', 3)}",
+            }
         case "open_ticket":
             data["tickets"].append({**given, "comments": [], "open": True})
             return f"Opened ticket #{len(data['tickets'])} at {time.ctime()} with priority {given['priority']}."

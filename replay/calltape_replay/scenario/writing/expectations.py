@@ -140,7 +140,7 @@ class Expectations:
         sizes = [len(item) for item in parent.values() if isinstance(item, list)] if isinstance(parent, dict) else []
         counts = (is_tally(key) and "discount" not in named) or ("total" in named and len(named) > 1 and not in_row)
         overview = not played.writes and not in_row and (not played.arguments or (bool(sizes) and "total" in named))
-        money = bool(named & {"price", "cost", "amount", "cents", "usd", "eur", "due"})
+        money = bool(named & words.MONEY)
         return (counts and not money) or overview or value in sizes or "revenue" in named
 
     def _string(self, text: str, path: pointer.Path) -> Json:

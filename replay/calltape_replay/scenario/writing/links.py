@@ -24,13 +24,14 @@ class Linker:
         self.linked: dict[str, Json] = {}  # recorded texts, and the references that stand for them
         self.made: set[str] = set()  # those of them that are new on each run
         self.written: set[str] = set()  # literal texts that writes have sent
-        self.scoped: set[Played] = set()  # the calls about something that the session itself made
+        self.scoped: set[Played] = set()  # the reads of something that the session itself made
         self.sent: set[str] = set()  # texts that the agent brought itself, and their words
         self.numbers: dict[tuple[Played, object, Json], Json] = {}  # linked ids, by call, argument and value
         self.numbered: set[tuple[str, str]] = set()  # the key and the text of each linked argument
         self.folder = folder
         self._origins = origins.Origins()
         self._sent_numbers: dict[frozenset[str], dict[str, int]] = {}  # by subject: the last call to bring each
+        self._created: set[str] = set()
         self._fresh_names: set[str] = set()
         self._taken: set[Origin] = set()
 
@@ -106,7 +107,7 @@ class Linker:
         return made
 
     def _again(self, played: Played, text: str) -> Json:
-        if text in self.made and "$from" in self.linked[text]:
+        if text in self._created and not played.writes:
             self.scoped.add(played)
         return self.linked[text]
 
@@ -115,8 +116,14 @@ class Linker:
         if not in_text and type(value) is not type(origin.value) and not (played.is_api and _is_in_url(played, value)):
             made["as"] = "number" if isinstance(value, int) else "string"
         is_new = origin.played.writes or not origin.listed
-        if origin.played.writes:
-            self.scoped |= {played, origin.played}
+        # A credential is new too, but what it opens is not.
+        if (
+            origin.played.writes
+            and not PLACEHOLDER.search(str(value))
+            and not words.opens_session(origin.played.call.name)
+        ):
+            self._created.add(str(value))
+            self.scoped |= set() if played.writes else {played}
         if not _is_count(value):
             self.linked[str(value)] = made
             if is_new:
@@ -127,7 +134,7 @@ class Linker:
         """A text that the agent had not said before the service did, and that is no everyday word."""
         if text in self.sent:
             return None
-        found = self._origins.of(text)
+        found = [origin for origin in self._origins.of(text) if not words.names_state(origin.key)]
         everyday = re.fullmatch(r"[^\W\d_]?[a-z]*|[A-Z]{1,4}|[\d.]+|.*\s.*|\d{4}-\d\d-\d\d", text, re.DOTALL)
         as_id = words.names_id(key)
         if re.fullmatch(r"[a-z_/-]+\.[a-z]{1,4}", text):  # a file's name
@@ -137,8 +144,10 @@ class Linker:
             for origin in found
             if not everyday
             or (as_id and origin.is_id)
+            or (text.isdecimal() and (as_id or origin.is_id))
             or (" " not in text and not origin.listed and origin.played.writes and (as_id or origin.is_id))
             or (text.isalpha() and origin.is_id and not origin.within and forms.is_fresh(origin.key, text))
+            or (text.isalpha() and len(text) > 5 and origin.played.writes and forms.is_fresh("id", text))
         ]
         return fitting[0] if fitting else None
 
@@ -157,7 +166,7 @@ class Linker:
             vague = not words.nouns(key) or subject <= words.RELATIONS
             if named and (as_id or is_id):
                 rank = _SURE if as_id and is_id else _LIKELY
-            elif rare and (as_id or is_id):
+            elif (rare and (as_id or is_id)) or (lead is None and _is_handed_on(origin, key, rare)):
                 rank = _LIKELY
             elif lead is None and is_id and origin not in self._taken and (as_id or subject <= words.RELATIONS):
                 # Under another key: only a thing that the session made, and no kind that the agent numbers itself.
@@ -223,6 +232,14 @@ class Linker:
 
 def _is_count(value: Json) -> bool:
     return type(value) is int or (isinstance(value, str) and value.isdecimal() and len(value) < 10)
+
+
+def _is_handed_on(origin: Origin, key: str, rare: bool) -> bool:
+    """A number that a write gave out, under a name that says neither id nor quantity."""
+    played = origin.played
+    if not played.writes or origin.listed or origin.within or origin.key in played.arguments:
+        return False
+    return (rare or origin.key == key) and not (words.names_quantity(origin.key) or words.names_quantity(key))
 
 
 def _is_in_url(played: Played, value: Json) -> bool:

@@ -110,7 +110,9 @@ def _origins(played: Played) -> Iterator[Origin]:
             yield from (Origin(played, part, None, name, (value, at)) for part, at in _parts(value) if part != value)
     # The text comes last. It mostly repeats the data, where a place is surer than a pattern.
     text = played.text
-    yield from (Origin(played, part, None, None, (text, at)) for part, at in _parts(text))
+    is_json = played.data is not None and text.lstrip().startswith(("{", "["))
+    parts = ((part, at) for part, at in _parts(text) if not (is_json and part.isdecimal()))
+    yield from (Origin(played, part, None, None, (text, at)) for part, at in parts)
 
 
 def _parts(text: str) -> Iterator[tuple[str, int]]:

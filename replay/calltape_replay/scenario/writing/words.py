@@ -14,6 +14,8 @@ _EMPTY |= {"api", "v1", "v2", "data", "result", "structured", "created", "added"
 _ID_WORDS = {"id", "id2", "id3", "uid", "uuid", "ref", "reference", "number", "no", "num", "key", "code", "pk"}
 # Such an argument takes the id of anything.
 RELATIONS = frozenset(("parent", "target", "source", "related", "other", "original", "resource", "entity", "object"))
+MONEY = frozenset(("price", "cost", "amount", "cents", "usd", "eur", "due", "fee", "tax"))
+_AMOUNTS = {"total", "count", "quantity", "qty", "size", "limit", "balance", "sum", "priority", "level", "year", "page"}
 _ONCE = re.compile(r"idempot|dedup|nonce|(request|correlation|trace) (id|key|token)|client (token|ref|request)")
 
 
@@ -41,6 +43,20 @@ def key_of(path: pointer.Path) -> str:
 def names_id(key: str) -> bool:
     words = split(key)
     return forms.is_id_key(key) or (bool(words) and words[-1] in _ID_WORDS)
+
+
+def names_quantity(key: str) -> bool:
+    words = split(key)
+    return bool(set(words) & (MONEY | _AMOUNTS)) or key.endswith("s")
+
+
+def names_state(key: str) -> bool:
+    """Its value is one of a few, however it is spelled."""
+    return split(key)[-1:] in (("status",), ("state",), ("type",), ("kind",), ("currency",), ("priority",))
+
+
+def opens_session(call: str) -> bool:
+    return re.search(r"(?i)log_?in|sign[_-]?in|auth|token|session|connect", call) is not None
 
 
 def is_for_one_use(key: str) -> bool:
