@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := app oracles proxy replay
 
-.PHONY: demo test lint bench schemas constraints clean
+.PHONY: demo test lint bench generated constraints clean
 
 demo: .venv/.installed
 	$(BIN)/calltape demo
@@ -21,8 +21,9 @@ bench: .venv/.installed
 	$(BIN)/python -m compileall -q $(SOURCE)
 	$(BIN)/python -m tests.bench $(ARGS)
 
-schemas: .venv/.installed
-	$(BIN)/python -m tests.app.test_schemas
+# The JSON Schemas in config/, and docs/commands.md.
+generated: .venv/.installed
+	$(BIN)/python -m tests.generated
 
 constraints: .venv/.installed
 	$(BIN)/python -m pip freeze --exclude-editable > constraints.txt

@@ -16,6 +16,7 @@ T = TypeVar("T")
 Process = subprocess.Popen[bytes]
 Stream = int | IO[bytes] | None
 POSIX = os.name == "posix"
+_SECRETS = ("CALLTAPE_KEY", "CALLTAPE_TOKEN", "CALLTAPE_MODEL_KEY")
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -55,9 +56,9 @@ def spawn(
 ) -> Process:
     """Starts a command, with no shell, as the head of a process group. `env` adds to the environment.
 
-    The tape's key and the listener's token are not passed on.
+    calltape's own secrets are not passed on.
     """
-    inherited = {name: value for name, value in os.environ.items() if name not in ("CALLTAPE_KEY", "CALLTAPE_TOKEN")}
+    inherited = {name: value for name, value in os.environ.items() if name not in _SECRETS}
     environment = {**inherited, **(env or {})}
     # Windows starts `npx` only under its full name, `npx.cmd`.
     program = command[0] if POSIX else shutil.which(command[0], path=environment.get("PATH")) or command[0]

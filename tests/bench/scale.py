@@ -33,9 +33,7 @@ def main(calls=1_000_000):
             early, _ = memory_mb(proxy)
             load.throughput(port, calls=calls - calls // 10)
             late, peak = memory_mb(proxy)
-        print(
-            f"Memory: {early:.0f} MB at {calls // 10:,} calls, {late:.0f} MB at {calls:,} ({late / early:.2f} times), peak {peak:.0f} MB"
-        )
+        print(f"Memory: {early:.0f} MB at {calls // 10:,} calls and {late:.0f} MB at {calls:,}; peak {peak:.0f} MB")
         print(f"Tape: {workspace.tape.stat().st_size / (calls + 10_000):.0f} bytes a call")
 
 

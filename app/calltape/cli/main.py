@@ -12,7 +12,7 @@ from calltape.cli.commands import COMMANDS
 from calltape_proxy import log
 from calltape_proxy.errors import ServiceError, SetupError
 
-_EXIT_STATUS = "Exit status: 0 passed; 1 a check failed or something was found; 2 wrong usage or set-up; 3 unknown."
+EXIT_STATUS = "Exit status: 0 passed; 1 a check failed or something was found; 2 wrong usage or set-up; 3 unknown."
 
 
 class Parser(argparse.ArgumentParser):
@@ -44,18 +44,25 @@ def parser_for(name: str) -> Parser:
     return parser
 
 
-def execute(argv: list[str]) -> int:
+def parse(argv: list[str]) -> argparse.Namespace:
+    """The arguments, with the function that runs them as `handler`."""
     words, command = (argv[: argv.index("--")], argv[argv.index("--") + 1 :]) if "--" in argv else (argv, [])
     # A word after an option that takes a value is that value, even if a command has the same name.
     flags = ("--json", "--help", "-h")
     places = [i for i, word in enumerate(words) if not word.startswith("-") and not _is_value(words, i, flags)]
     if not places or words[places[0]] not in COMMANDS:
-        return _without_command(words[places[0]] if places else None, words)
+        name = words[places[0]] if places else None
+        return argparse.Namespace(handler=lambda _: _without_command(name, words))
     parser = parser_for(words.pop(places[0]))
     args = parser.parse_intermixed_args(words)
     if command and not hasattr(args, "url"):
         parser.error("this command takes no service command after --")
     args.command = command
+    return args
+
+
+def execute(argv: list[str]) -> int:
+    args = parse(argv)
     status = args.handler(args)
     if isinstance(status, Coroutine):
         from calltape_proxy import system
@@ -113,7 +120,7 @@ def _without_command(name: str | None, words: list[str]) -> int:
     asked = name == "help" or "--help" in words or "-h" in words
     print(
         "usage: calltape COMMAND [OPTIONS]\n\nRecords, guards and replays the traffic of an agent's tools.\n\n"
-        f"{listing}\nStart with `calltape demo`. Each command has --help.\n{_EXIT_STATUS}",
+        f"{listing}\nStart with `calltape demo`. Each command has --help.\n{EXIT_STATUS}",
         file=sys.stdout if asked else sys.stderr,
     )
     return 0 if asked else 2

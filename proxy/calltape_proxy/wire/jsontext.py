@@ -3,7 +3,7 @@
 import json
 import math
 import re
-from decimal import Decimal
+from decimal import MAX_PREC, MIN_EMIN, Context, Decimal
 from typing import Any, Self, TypeAlias
 
 import msgspec
@@ -11,6 +11,7 @@ import msgspec
 Json: TypeAlias = Any
 
 MAX_DEPTH = 200
+_EVERY_DIGIT = Context(prec=MAX_PREC, Emin=MIN_EMIN)
 _MINUS_ZERO = re.compile(rb"-0[,\]}\s]")
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
@@ -114,7 +115,7 @@ def canonical(value: Json) -> str:
         return "[" + ",".join(map(canonical, value)) + "]"
     if isinstance(value, float) and math.isfinite(value):
         exact = Decimal(repr(value))
-        return str(int(exact)) if exact == exact.to_integral_value() else str(exact).rstrip("0")
+        return str(int(exact)) if exact == exact.to_integral_value() else str(exact.normalize(_EVERY_DIGIT))
     return repr(value) if isinstance(value, float) else json.dumps(value)
 
 
