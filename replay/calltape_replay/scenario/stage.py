@@ -89,6 +89,7 @@ class Stage:
     account: str | None = None
     capabilities: dict[str, Json] = field(default_factory=dict)
     reads_only: bool = False
+    patience: float = 60  # seconds for a handshake
     step: str = ""
     elicit: list[Json] = field(default_factory=list)  # the present step's answers that are still to give
     made: list[Made] = field(default_factory=list)
@@ -101,22 +102,13 @@ class Stage:
     async def seat(self, account: str | None = None) -> Seat:
         """Raises ServiceError if the service cannot be reached."""
         if (account := account or self.account) not in self.seats:
-            target = self.target.as_account(account)
-            service = self.service_for(self.proxy, target)
-            connection = open_client(
-                self.proxy,
-                target,
-                label=self.label,
-                service=service,
-                capabilities=self.capabilities,
-                answerer=self._answer,
-            )
-            client, session = await self.stack.enter_async_context(connection)
-            self.sessions.append(session)
-            with contextlib.suppress(ServiceError):  # its calls can still be made
-                self.catalogue |= {tool["name"]: tool for tool in rpc.tools({"tools": await client.tools()})}
-            self._listen(client, session)
-            self.seats[account] = Seat(client, session, service)
+            try:
+                async with asyncio.timeout(self.patience):
+                    self.seats[account] = await self._connect(self.target.as_account(account))
+            except TimeoutError:
+                raise ServiceError(f"The service did not finish its handshake in {self.patience:g} s.") from None
+            except ServiceError as error:
+                raise ServiceError(f"{error} {REMOTE}" if self.reads_only else str(error)) from None
         return self.seats[account]
 
     async def reader(self, source: Source, folder: Path) -> Reader:
@@ -157,14 +149,21 @@ class Stage:
 
         client.exchange = exchange
 
-    def _listen(self, client: Client, session: Session) -> None:
-        inner, start = client.exchange, session.start_call
+    async def _connect(self, target: Target) -> Seat:
+        service = self.service_for(self.proxy, target)
+        connection = open_client(
+            self.proxy, target, label=self.label, service=service, capabilities=self.capabilities, answerer=self._answer
+        )
+        client, session = await self.stack.enter_async_context(connection)
+        self.sessions.append(session)
+        session.on_call = lambda call, request: self.made.append(Made(call, self.step, request))
+        with contextlib.suppress(ServiceError):  # its calls can still be made
+            self.catalogue |= {tool["name"]: tool for tool in rpc.tools({"tools": await client.tools()})}
+        self._listen(client)
+        return Seat(client, session, service)
 
-        def start_call(request: Message) -> Call:
-            self.made.append(Made(call := start(request), self.step, request))
-            return call
-
-        session.start_call = start_call  # type: ignore[method-assign]
+    def _listen(self, client: Client) -> None:
+        inner = client.exchange
 
         async def exchange(message: Message, reply: Emit) -> None:
             async def take(item: Item) -> None:

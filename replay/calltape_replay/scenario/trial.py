@@ -1,6 +1,5 @@
 """One run of one scenario: connect, read the state, let the script or the driver act, judge, and gather evidence."""
 
-import asyncio
 import contextlib
 import hashlib
 import tempfile
@@ -64,6 +63,7 @@ class Trial:
         self._references = References(stand_ins, self._variables)
         self._stage = Stage(proxy, target, contextlib.AsyncExitStack(), plan.file.name, terms.service, plan.account)
         self._stage.reads_only = is_remote(target.url) and not terms.allow_remote
+        self._stage.patience = max(self._stage.patience, scenario.timeout)
         self._stage.capabilities = _capabilities(self._lines)
         self._script = Script(self._stage, self._references, self._lens, scenario.timeout, attachments, terms.update)
         self._performance = Performance()
@@ -87,14 +87,10 @@ class Trial:
             if reset and reset.http and not self._terms.allow_remote and is_remote(urljoin(base, reset.http)):
                 raise Unreadable(REMOTE)
             if reset:  # before the service is connected to, so that a process starts on what was reset
-                async with asyncio.timeout(reset.timeout + scenario.timeout):
-                    await (await stage.reader(reset, folder)).trigger()
-            async with asyncio.timeout(max(scenario.timeout, Scenario().timeout)):
-                await stage.seat()
+                await (await stage.reader(reset, folder)).trigger()
         except Unreadable as error:
             raise ServiceError(f"The service could not be reset. {error}") from None
-        except TimeoutError:
-            raise ServiceError("The service did not finish its handshake in time.") from None
+        await stage.seat()
         for name, source in scenario.state.items():
             await stage.watch(name, await stage.reader(filled(source, self._variables), folder))
 
