@@ -1,6 +1,7 @@
 """Turns a document into msgspec types, forgiving what people plainly meant and naming the line of what they did not."""
 
 import re
+from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
 
@@ -25,9 +26,12 @@ def load(path: Path, kind: type[T], *, expand_env: bool = False) -> T:
     return convert(read_document(path), kind, expand_env=expand_env)
 
 
+_type_info = cache(inspect.type_info)
+
+
 def convert(document: Document, kind: type[T], *, expand_env: bool = False, allow_unset: bool = False) -> T:
     """With `allow_unset`, an unset variable stays as written in a text, and leaves any other field at its default."""
-    return cast(T, _Converter(document, expand_env, allow_unset).convert(document.value, inspect.type_info(kind), ()))
+    return cast(T, _Converter(document, expand_env, allow_unset).convert(document.value, _type_info(kind), ()))
 
 
 def _plain(kind: inspect.Type) -> inspect.Type:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import dataclasses
-import ssl
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -26,6 +25,7 @@ from calltape_proxy.errors import SetupError
 from calltape_proxy.oauth.callback import listening
 from calltape_proxy.oauth.store import Login
 from calltape_proxy.transport.addresses import company_proxy
+from calltape_proxy.transport.upstream import tls_context
 
 _STEPS = OAuthSteps()
 
@@ -97,12 +97,7 @@ def _resumed(login: Login) -> tuple[StepContext, Tokens]:
 
 
 def _context(url: str, ca: str | None, proxy: str | None, settings: ServerSettings) -> StepContext:
-    trusted = ssl.create_default_context()
-    try:
-        if ca:
-            trusted.load_verify_locations(ca)
-    except OSError as error:
-        raise SetupError(f"Cannot read the CA file {ca}: {error.strerror}.") from None
+    trusted = tls_context(ca)
     via = company_proxy(url, ServiceConfig(proxy=proxy))
     factory = partial(httpx2.AsyncClient, verify=trusted, proxy=via, trust_env=False)
     return StepContext(server_url=url, settings=settings, client_name="calltape", http_client_factory=factory)

@@ -9,5 +9,6 @@ from calltape_proxy.wire.message import Message
 def named(request: Message, name: str, **params: Any) -> Message:
     copy = request.carried(request.head)
     assert isinstance(copy, ApiRequest)
-    copy.value = {**request.value, "params": {**request.params, "name": name, **params}}
+    copy.params = {**request.params, "name": name, **params}
+    copy.value = {**request.value, "params": copy.params}
     return copy

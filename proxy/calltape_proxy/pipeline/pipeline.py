@@ -28,6 +28,7 @@ from calltape_proxy.wire import api, mirror, rpc
 from calltape_proxy.wire.jsontext import Json
 from calltape_proxy.wire.message import Message
 
+HUNG_UP = "hung up"  # what to cancel an exchange's task with when that is the agent's doing, and not a shutdown
 _REPEATABLE = ("ping", "server/discover", "tools/list", "prompts/list", "resources/list", "resources/read")
 
 
@@ -80,8 +81,10 @@ class Pipeline:
             await self.replies.refuse(exchange, Refusal(why, mark="unrecorded"))
         except holding.Parked:
             self.requests.forget(exchange)
-        except asyncio.CancelledError:
-            self.requests.abandon(exchange, "cancelled")
+        except asyncio.CancelledError as cause:
+            self.requests.abandon(
+                exchange, "cancelled" if HUNG_UP in cause.args or not exchange.dispatched else "uncertain"
+            )
             raise
         except Exception as error:  # fail closed, and without its text, which could quote traffic
             name = type(error).__name__
@@ -225,6 +228,11 @@ class Pipeline:
         elif call.duration_ms is None:
             call.end_unknown("cancelled")
         return not call.dispatched
+
+    @property
+    def is_deciding(self) -> bool:
+        """Whether a call is still on this side of the service, as a held one is."""
+        return not all(exchange.dispatched for exchange in self._calls.values())
 
     def withdraw(self, message: Message) -> None:
         """Cancels the call that a message made, if it has not gone out."""

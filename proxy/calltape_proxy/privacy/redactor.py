@@ -7,6 +7,7 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
+from operator import itemgetter
 from typing import TYPE_CHECKING, Final
 
 from calltape_proxy import pointer
@@ -33,6 +34,9 @@ _ID_HEADERS = ("mcp-session-id", "last-event-id", "content-length")
 _KEY_BEGINS = re.compile(r"-----BEGIN[A-Z0-9 ]{0,24} PRIVATE KEY")
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{16,}|(?<!\S)[A-Za-z0-9+/=]+(?=\s*$)")
 _KEY_GOES_ON = re.compile(r"[A-Za-z0-9+/=]{16}|(?:Proc-Type|DEK-Info|Version|Comment):|^\s*$")
+
+
+_VALUE = itemgetter(1)
 
 
 class Redacted:
@@ -116,8 +120,8 @@ class Redactor:
 
     def head(self, line: str, headers: Sequence[tuple[str, str]]) -> Redacted:
         try:
-            pairs = tuple([(name, value) for name, value in headers])
-            if sum(len(value) for _, value in pairs) + len(line) > 16384:
+            pairs = tuple(headers)
+            if sum(map(len, map(_VALUE, pairs))) + len(line) > 16384:
                 return self._head(line, pairs, None)
             return self._cached_head(line, pairs, self.scanner.known.sweep())
         except Exception:

@@ -71,7 +71,9 @@ class Again:
     def head(self, head: Json) -> Json:
         if not (isinstance(head, dict) and "headers" in head):
             return self.value(head)
-        return self._keeping_placeholders(head, lambda part: self._redactor.head(part["line"], part["headers"]))
+        return self._keeping_placeholders(
+            head, lambda part: self._redactor.head(part["line"], list(map(tuple, part["headers"])))
+        )
 
     def _keeping_placeholders(self, value: Json, redact: Callable[[Json], Redacted]) -> Json:
         """Under a key such as `password`, a placeholder that today's configuration does not name would be taken for a

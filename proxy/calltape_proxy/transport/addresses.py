@@ -30,9 +30,15 @@ def same_origin_target(base: str, reference: str) -> str | None:
     """Where a redirect or an endpoint event points, unless that is another origin."""
     try:
         url = urljoin(base, reference.strip())
-        return request_target(url) if origin(url) == origin(base) else None
+        return request_target(url) if _place(url) == _place(base) else None
     except ValueError:
         return None
+
+
+def _place(url: str) -> tuple[str | None, int | None]:
+    """A service often misnames itself: as `localhost`, or as http:// behind a gateway that adds TLS."""
+    _, host, port = origin(url)
+    return "localhost" if host in ("127.0.0.1", "::1") else host, None if port in (80, 443) else port
 
 
 def own_headers(url: str, settings: ServiceConfig) -> dict[str, str]:

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections import deque
 
-from calltape_proxy.pipeline.pipeline import Pipeline
+from calltape_proxy.pipeline.pipeline import HUNG_UP, Pipeline
 from calltape_proxy.pipeline.proxy import Proxy
 from calltape_proxy.pipeline.session import Session
 from calltape_proxy.service import Emit, Service
@@ -32,6 +32,8 @@ class Caller:
     def key(self, message: Message | None = None) -> Key:
         """By the client's name where the message gives it, and else by its User-Agent."""
         name = rpc.client_name(message) if message else None
+        if name is None and message and rpc.is_stateless(message):
+            name = ""  # apart from the same program's handshake sessions
         return self.label, self.credential, name, None if name else self.user_agent
 
 
@@ -70,7 +72,7 @@ class Connection:
                 or (not message.raw and not is_api)
                 or (is_api and (responder.started or message.repeatable))
             ):
-                task.cancel()
+                task.cancel(HUNG_UP)
             elif is_api:
                 self.pipeline.withdraw(message)
 

@@ -6,6 +6,7 @@ General clients add headers, follow redirects, decode bodies and resend requests
 import asyncio
 import re
 from collections import deque
+from functools import lru_cache
 from typing import cast
 
 import httptools
@@ -44,6 +45,14 @@ def request_bytes(method: str, target: str, headers: Headers, body: bytes) -> by
     if text.count("\n") != breaks or text.count("\r") != breaks or "\0" in text or not _TARGET.fullmatch(target):
         raise ValueError("a header or the path holds a control character")
     return b"%b\r\n\r\n%b" % (text.encode("utf-8", "surrogateescape"), body)
+
+
+@lru_cache(maxsize=128)
+def _read_header(name: bytes, value: bytes) -> tuple[tuple[str, str] | None, bool]:
+    """The header, unless it concerns only this connection, and whether it says where the body ends."""
+    key = name.decode("latin-1").lower()
+    frames = key == "content-length" or (key == "transfer-encoding" and b"chunked" in value.lower())
+    return None if key in HOP_BY_HOP else (key, value.decode("latin-1").rstrip(" \t")), frames
 
 
 class Http1(asyncio.Protocol):
@@ -121,12 +130,11 @@ class Http1(asyncio.Protocol):
             raise Broken
 
     def on_header(self, name: bytes, value: bytes) -> None:
-        if self._head is not None:  # a trailer
-            return
-        key = name.decode("latin-1").lower()
-        self._framed |= key == "content-length" or (key == "transfer-encoding" and b"chunked" in value.lower())
-        if key not in HOP_BY_HOP:
-            self._headers.append((key, value.decode("latin-1").rstrip(" \t")))
+        header, frames = _read_header(name, value)
+        if self._head is None:  # else it is a trailer
+            self._framed |= frames
+            if header:
+                self._headers.append(header)
 
     def on_headers_complete(self) -> None:
         status = self._parser.get_status_code()

@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import MutableMapping
+from functools import lru_cache
 from typing import Any, Protocol
 
 from calltape_proxy import log
@@ -39,10 +40,7 @@ class Listener:
     async def __call__(self, scope: MutableMapping[str, Any], receive: Receive, send: Send) -> None:
         query = scope["query_string"]
         target = (scope["raw_path"] + b"?" + query if query else scope["raw_path"]).decode("utf-8", "surrogateescape")
-        headers = [
-            (name.decode("latin-1"), value.decode("utf-8", "surrogateescape")) for name, value in scope["headers"]
-        ]
-        head = Head(headers, scope["method"], target)
+        head = Head(list(map(_decoded, scope["headers"])), scope["method"], target)
         mount = self._mounts.get("") or self._mounts.get(target[1:].partition("?")[0].partition("/")[0])
         refusal = self._access.refusal(head) if target.startswith("/") else (400, "Send a path, not a whole address.")
         body = b"" if refusal or not mount else await self._read(receive)
@@ -113,6 +111,12 @@ class Listener:
                 well = True
         state = {"status": "ok" if well else "tape unavailable"}
         await responder.whole(Message.of(state, Head([JSON], status=200 if well else 503)))
+
+
+@lru_cache(maxsize=256)
+def _decoded(header: tuple[bytes, bytes]) -> tuple[str, str]:
+    """Most headers recur. Reusing their strings spares each later step from hashing them again."""
+    return header[0].decode("latin-1"), header[1].decode("utf-8", "surrogateescape")
 
 
 async def _refuse(responder: Responder, mount: Mount | None, status: int, text: str) -> None:

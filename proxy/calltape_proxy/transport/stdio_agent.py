@@ -8,11 +8,14 @@ from calltape_proxy.pipeline.pipeline import Pipeline
 from calltape_proxy.pipeline.session import Session
 from calltape_proxy.service import Service
 from calltape_proxy.transport.pipes import Inlet, Outlet
+from calltape_proxy.transport.stdio_service import StdioService
 from calltape_proxy.wire import rpc
 from calltape_proxy.wire.lines import Lines, Oversized
 from calltape_proxy.wire.message import Item, Message
 
-LINGER = 60.0  # how long a reply is waited for once the agent has closed stdin
+# Once the agent has closed stdin, a child is not told for a while, since many drop their open calls when they are.
+GRACE = 10.0
+LINGER = 60.0
 MAX_OPEN = 10_000
 
 
@@ -70,8 +73,17 @@ class StdioAgent:
             if not data:
                 break
             await recorder.room()
+        await self._owed(0)
+        while self._pipeline.is_deciding:
+            await self._owed(0.1)
+        await self._owed(GRACE)
+        if isinstance(self._pipeline.service, StdioService):
+            await self._pipeline.service.end_input()
+        await self._owed(LINGER)
+
+    async def _owed(self, seconds: float) -> None:
         if owed := self._open - self._endless:
-            await asyncio.wait(owed, timeout=LINGER + self._proxy.config.approvals.timeout)
+            await asyncio.wait(owed, timeout=seconds)
 
     async def _take(self, line: bytes | Oversized) -> None:
         if isinstance(line, Oversized):

@@ -34,7 +34,7 @@ class StdioService:
         process = self._process = self._started or child.start(self._settings)
         assert process.stdin and process.stdout and process.stderr
         self._link = link
-        self._stdin = Outlet(process.stdin.fileno())
+        self._stdin, self._stdin_file = Outlet(process.stdin.fileno()), process.stdin
         self._inlets = Inlet(process.stdout.fileno()), Inlet(process.stderr.fileno())
         self._exited = asyncio.Event()
         self._readers = [asyncio.create_task(self._read_stdout()), asyncio.create_task(self._read_stderr())]
@@ -44,15 +44,19 @@ class StdioService:
     async def exchange(self, message: Message, reply: Emit) -> None:
         await self._board.exchange(message, reply)
 
+    async def end_input(self) -> None:
+        """Closes the child's stdin, which asks it to exit."""
+        self._closing = True
+        await _within(_GRACE / 2, asyncio.create_task(self._stdin.drain()))
+        self._stdin.close()
+        self._stdin_file.close()
+
     async def close(self) -> None:
         process, self._process = self._process, None
         if process is None:
             return
-        assert process.stdin and process.stdout and process.stderr
-        self._closing = True
-        await _within(_GRACE / 2, asyncio.create_task(self._stdin.drain()))
-        self._stdin.close()
-        process.stdin.close()
+        assert process.stdout and process.stderr
+        await self.end_input()
         await _within(_GRACE, asyncio.create_task(self._exited.wait()))
         system.end_group(process)  # even after a clean exit, for whatever it left running
         await asyncio.wait(self._readers, timeout=_GRACE / 2)

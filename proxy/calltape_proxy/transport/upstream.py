@@ -57,7 +57,7 @@ class Upstream:
         self._proxy = addresses.company_proxy(url, settings)
         self._secure = parts.scheme == "https"
         needs_tls = self._secure or settings.ca or (self._proxy or "").startswith("https:")
-        self._tls = _tls(settings.ca) if needs_tls else None
+        self._tls = tls_context(settings.ca) if needs_tls else None
         login = addresses.own_headers(self._proxy or "", ServiceConfig())
         self._proxy_headers = [("proxy-authorization", value) for value in login.values()]
         self._idle: list[Http1] = []
@@ -67,7 +67,8 @@ class Upstream:
 
         So only a request that is safe to repeat uses one, and is then tried once more. Any other gets a new connection.
         """
-        own = {**await self._credentials(), **self._headers} if self._credentials else self._headers
+        signs_in = head.get("authorization") is None  # an agent's own identity comes before a stored login
+        own = {**await self._credentials(), **self._headers} if signs_in and self._credentials else self._headers
         headers = [*own.items(), *[pair for pair in head.headers if pair[0] not in _NOT_SENT and pair[0] not in own]]
         target = head.target
         if self._proxy and not self._secure:
@@ -146,7 +147,7 @@ class Upstream:
         return inner
 
 
-def _tls(ca: str | None) -> ssl.SSLContext:
+def tls_context(ca: str | None) -> ssl.SSLContext:
     context = ssl.create_default_context()
     try:
         if ca:

@@ -53,6 +53,7 @@ class ApiEvent(Message):
     def __init__(self, raw: bytes, value: Json, head: Head | None = None, event: Event | None = None) -> None:
         super().__init__(raw, value, head, event)
         self.id = self.method = None
+        self.params, self.result = {}, {}
 
     @property
     def is_reply(self) -> bool:

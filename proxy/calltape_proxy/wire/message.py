@@ -1,6 +1,7 @@
 """What travels between an agent and a service: the bytes as they came, and a parsed copy."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
 from typing import Any, Final, Self
 
 from calltape_proxy.wire import jsontext
@@ -9,6 +10,7 @@ from calltape_proxy.wire.sse import Event
 
 UNREADABLE: Final = object()
 Headers = list[tuple[str, str]]
+_IDS = (str, int, float)
 _NO_FIELDS: Final[dict[str, Any]] = {}
 
 
@@ -20,6 +22,10 @@ class Head:
     method: str = ""
     target: str = ""
     status: int = 0
+    get: Callable[[str], str | None] = field(init=False, compare=False)  # a header's first value
+
+    def __post_init__(self) -> None:
+        self.get = dict(reversed(self.headers)).get
 
     def __repr__(self) -> str:
         return f"Head({self.status or self.method})"
@@ -30,13 +36,8 @@ class Head:
 
     @property
     def media_type(self) -> str:
-        return (self.get("content-type") or "").partition(";")[0].strip().lower()
-
-    def get(self, name: str) -> str | None:
-        for key, value in self.headers:
-            if key == name:
-                return value
-        return None
+        given = self.get("content-type") or ""
+        return given if given == "application/json" else given.partition(";")[0].strip().lower()
 
     def without(self, *names: str) -> Self:
         return replace(self, headers=[pair for pair in self.headers if pair[0] not in names])
@@ -55,7 +56,20 @@ class Chunk:
 class Message:
     """One JSON-RPC message or batch. Treat it as immutable, and use `edited` to change it."""
 
-    __slots__ = ("event", "flaw", "head", "id", "method", "packed", "raw", "repeatable", "streamed", "value")
+    __slots__ = (
+        "event",
+        "flaw",
+        "head",
+        "id",
+        "method",
+        "packed",
+        "params",
+        "raw",
+        "repeatable",
+        "result",
+        "streamed",
+        "value",
+    )
 
     def __init__(self, raw: bytes, value: Json, head: Head | None = None, event: Event | None = None) -> None:
         self.raw = raw
@@ -69,7 +83,10 @@ class Message:
         fields = value if type(value) is dict else _NO_FIELDS
         method, id_ = fields.get("method"), fields.get("id")
         self.method: str | None = method if type(method) is str else None
-        self.id: str | int | float | None = id_ if isinstance(id_, str | int | float) else None
+        self.id: str | int | float | None = id_ if isinstance(id_, _IDS) else None
+        params, result = fields.get("params"), fields.get("result")
+        self.params: dict[str, Any] = params if type(params) is dict else _NO_FIELDS
+        self.result: dict[str, Any] = result if type(result) is dict else _NO_FIELDS
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.kind}, {len(self.raw)} bytes)"
@@ -123,14 +140,6 @@ class Message:
         return "event" if self.event else "http" if self.head else "text"
 
     @property
-    def params(self) -> dict[str, Any]:
-        return self._section("params")
-
-    @property
-    def result(self) -> dict[str, Any]:
-        return self._section("result")
-
-    @property
     def parts(self) -> "list[Message] | None":
         """The members of a JSON-RPC batch."""
         value = self.value
@@ -143,10 +152,6 @@ class Message:
         """The bytes for a stdio peer. Between JSON's tokens a line break is only white space."""
         raw = self.raw
         return (raw.replace(b"\r", b" ").replace(b"\n", b" ") if self.head or self.event else raw) + b"\n"
-
-    def _section(self, name: str) -> dict[str, Any]:
-        section = self.value.get(name) if type(self.value) is dict else None
-        return section if type(section) is dict else _NO_FIELDS
 
 
 Item = Message | Head | Chunk

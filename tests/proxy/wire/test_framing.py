@@ -2,6 +2,7 @@
 
 import asyncio
 import gzip
+import itertools
 import re
 from unittest.mock import Mock
 
@@ -22,7 +23,7 @@ cuts = st.lists(st.integers(0, 200), max_size=12)
 
 def split(data, at):
     edges = [0, *sorted(at), len(data) + 200]
-    return [piece for start, end in zip(edges, edges[1:], strict=False) if (piece := data[start:end])]
+    return [piece for start, end in itertools.pairwise(edges) if (piece := data[start:end])]
 
 
 def fed(parser, data, at):
