@@ -94,7 +94,7 @@ SHOWN = {
     "run": (["book fail", "bookings gained 2 rows"], ['"id": "b1"', "changed the state of hotel", "k=2 0%"]),
     "eval": (
         ["75% 3 of 4", "No case run counts here", "25% 1 of 4"],
-        ["30% to 95%", "fail at 80%", "no tool 7", "1 did worse", "within noise", "passed all 3 runs"],
+        ["30% to 95%", "fail: needs 80%", "no tool 7", "1 did worse", "within noise", "passed all 3 runs"],
     ),
     "audit": (["1 exposed", "email from hotel/get_booking to the agent"], ["in the baseline", "image", "abc #3"]),
     "check": (["1 error, 0 warnings", "It has none."], ["Host profile: strict"]),
@@ -157,6 +157,11 @@ def test_a_report_keeps_what_is_too_large_to_draw_as_folded_text():
     deep = json.loads("[" * 150 + '"the bottom"' + "]" * 150)
     page = Page(tree.tree({"deep": deep, "text": "x" * 90_000 + " the end", "rows": list(range(50_000))}))
     assert all(words in page.text for words in ("the bottom", "the end", "49999")) and len(page.elements) < 3000
+
+
+def test_an_api_call_shows_its_status_and_its_body():
+    report = pointer.put(BARE["session"], "/calls/0/result", {"status": 404, "body": {"detail": "No such room"}})
+    assert re.search('Status 404.*Result detail "No such room"', Page(render("session", report)).text)
 
 
 def test_only_a_plain_picture_is_shown_as_one():

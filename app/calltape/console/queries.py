@@ -84,8 +84,8 @@ async def strips(tape: Tape, listed: Sequence[SessionRecord]) -> dict[str, list[
     source = sessions.join(call_records, (_calls.session == sessions.c.id) & (_calls.seq > sessions.c.calls - STRIP))
     query = select(sessions.c.id, _calls.seq, _calls.outcome).select_from(source)
     found = defaultdict(list)
-    for id_, _, outcome in sorted(await _all(tape, query.where(sessions.c.id.in_([one.id for one in listed])))):
-        found[id_].append(outcome)
+    for row in sorted(await _all(tape, query.where(sessions.c.id.in_([one.id for one in listed])))):
+        found[row.id].append(row.outcome)
     return found
 
 
@@ -107,12 +107,12 @@ async def call_page(tape: Tape, where: reader.Filter, before: int | None, sessio
 async def previews(tape: Tape, listed: Sequence[CallRecord]) -> dict[int, Json]:
     """Each call's arguments by position, or the start of their text if they are long. No result is read."""
     source = call_records.join(messages, (messages.c.session == _calls.session) & (messages.c.n == _calls.request))
-    query = select(_calls.id, func.substr(_body, 1, _PREVIEW)).select_from(source)
+    query = select(_calls.id, func.substr(_body, 1, _PREVIEW).label("start")).select_from(source)
     found = {}
-    for position, start in await _all(tape, query.where(_calls.id.in_([call.position for call in listed]))):
-        request = reader.parse(start)
+    for row in await _all(tape, query.where(_calls.id.in_([call.position for call in listed]))):
+        request = reader.parse(start := row.start)
         arguments = _ARGUMENTS.split(start, 1)[-1] if request is start else pointer.get(request, "/params/arguments")
-        found[position] = None if arguments is pointer.MISSING else arguments
+        found[row.id] = None if arguments is pointer.MISSING else arguments
     return found
 
 
@@ -182,7 +182,7 @@ async def recent_sessions(tape: Tape, origin: str) -> tuple[list[SessionRecord],
 
 async def listings(tape: Tape, ids: Collection[str]) -> list[tuple[Row[Any], Json]]:
     """Replies to `tools/list` as the service gave them, oldest first, from each session's opening and last stretch."""
-    rows = {}
+    rows: dict[tuple[float, str, int], Row[Any]] = {}
     for stretch in (messages.c.n <= _OPENING, messages.c.n > sessions.c.messages - _LISTING_REACH // max(len(ids), 1)):
         query = select(messages, sessions.c.service).join(sessions, (sessions.c.id == messages.c.session) & stretch)
         query = query.where(sessions.c.id.in_(ids), messages.c.method == "tools/list", messages.c.kind == "reply")

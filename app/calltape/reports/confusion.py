@@ -13,8 +13,8 @@ class Table(NamedTuple):
 
 
 def table(pairs: Sequence[Mapping[str, Json]]) -> Table:
-    """Rows and columns are in one order, so that right answers lie on the diagonal."""
     counts = {(pair.get("expected"), pair.get("called")): pair.get("count", 0) for pair in pairs}
-    expected = sorted({name for name, _ in counts}, key=lambda name: (name is None, name))
-    others = sorted({name for _, name in counts} - {*expected}, key=lambda name: (name is None, name))
-    return Table(expected, [*expected, *others], counts)
+    expected, called = (
+        sorted({pair[side] for pair in counts}, key=lambda name: (not name, name or "")) for side in (0, 1)
+    )
+    return Table(expected, called, counts)

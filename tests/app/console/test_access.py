@@ -1,6 +1,7 @@
 """Without the token nothing can be read or approved, and another site's page cannot borrow the cookie."""
 
 import socket
+import ssl
 import urllib.request
 
 import httpx2
@@ -9,6 +10,7 @@ import pytest
 from calltape.cli import console as command
 from calltape.console.app import make_app
 from tests.app.console.helpers import Console, mirror
+from tests.support.certificates import certificate
 from tests.support.processes import Workspace, eventually
 
 
@@ -116,6 +118,13 @@ def test_a_named_host_can_be_allowed(ws):
     console = Console(ws, "--allow-host", "Console.example")
     assert console.http.get(console.address, headers={"host": "console.example:443"}).status_code == 200
     assert console.process.stop() == 0
+
+
+def test_with_a_certificate_the_cookie_is_for_https_only(ws):
+    pem = certificate(ws.folder / "console.pem")
+    _, address = ws.listen("console", "--tls-cert", pem)
+    response = httpx2.get(address, verify=ssl.create_default_context(cafile=pem), trust_env=False)
+    assert response.status_code == 200 and response.headers["set-cookie"].endswith("; Secure")
 
 
 def test_a_busy_usual_port_gives_way_to_a_free_one(monkeypatch):

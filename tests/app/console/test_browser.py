@@ -153,6 +153,15 @@ def test_a_key_never_answers_the_card_that_replaced_the_one_being_read(ws, page,
     assert outcome(agent, third) == "ok" and bookings(ws)[-1]["total"] == 600
 
 
+def test_under_a_name_of_its_own_the_cookie_is_kept_from_other_local_servers(page, console):
+    page.goto("about:blank")
+    page.context.clear_cookies()
+    page.goto(console.address.replace("127.0.0.1", "calltape.localhost"))
+    page.get_by_role("link", name="Tools").click()
+    expect(page.get_by_role("heading", level=1)).to_have_text("Tools")
+    assert [cookie["domain"] for cookie in page.context.cookies()] == ["calltape.localhost"]
+
+
 def test_a_hold_raises_a_notification_on_any_page(page, agent):
     page.add_init_script(KEEP_NOTIFICATIONS)
     page.goto("/calls")
@@ -180,13 +189,17 @@ def test_a_5_mb_result_is_drawn_a_part_at_a_time(ws, page):
         assert len(page.content()) < 800_000
 
 
-def test_every_page_fits_a_phone_and_labels_its_controls(ws, page, agent):
+def test_every_page_fits_a_phone_and_a_laptop_and_labels_its_controls(ws, page, agent):
+    long = mirror(ws, "label" * 40, "description" * 40, name="service" * 8)
+    long.call("tool" * 50, **{"key" * 50: "someone@example.org"})
     waiting, session = book(agent, quote(agent, 7)), f"/sessions/{ws.recording('weekend').session.id}"
-    page.set_viewport_size({"width": 360, "height": 740})
     lists = ["/", "/calls", "/leaks", "/tools", "/runs", "/diff?a=weekend&b=last", "/approvals"]
     for address in [session, f"{session}?call=1", f"{session}/messages", *lists]:
         page.goto(address)
-        assert page.evaluate("document.documentElement.scrollWidth") <= 360, address
+        for width in (1200, 360):
+            page.set_viewport_size({"width": width, "height": 740})
+            cut = "all => all.filter(one => one.scrollWidth > one.clientWidth).map(one => one.className)"
+            assert page.locator("html, .panel").evaluate_all(cut) == [], (address, width)
         unlabelled = "all => all.filter(one => !one.ariaLabel && !one.labels.length).length"
         assert page.locator("input:not([type=hidden]), select").evaluate_all(unlabelled) == 0, address
     page.get_by_role("button", name="Deny").click()
