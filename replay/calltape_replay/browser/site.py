@@ -38,7 +38,7 @@ class Site:
         self._calls = PageCalls(link, self._patience)
         self._traffic = Traffic(settings, self._origins, self._calls)
         self._built_in = website.TOOLS if settings.website else {}
-        self._webmcp = WebMcp(self._built_in, on_change)
+        self._webmcp = WebMcp(self._built_in, on_change, lambda: self._visit.expect_tab())
         self._one_at_a_time = asyncio.Lock()  # there is one tab to click in
         self._visit: Visit
         self._website: website.Website

@@ -13,6 +13,7 @@ from calltape_replay.browser.started import PageCalls, Started
 _BEAT = "new Promise((done) => setTimeout(done, 50))"
 _ROUNDS = 6  # a page that polls is never at rest
 _READS = 2.0  # nor is one that keeps a request open
+_NEW_TAB = 5.0
 
 
 @dataclass(eq=False)
@@ -20,6 +21,7 @@ class Happenings:
     calls: list[Started] = field(default_factory=list)
     dialogs: list[str] = field(default_factory=list)
     strayed: str | None = None  # the origin that a tab was kept from going to
+    new_tab: asyncio.Future[None] | None = None
     open: dict[Request, asyncio.Future[None]] = field(default_factory=dict)
 
 
@@ -35,6 +37,7 @@ class Visit:
         context.on("request", self._began)
         context.on("requestfinished", self._ended)
         context.on("requestfailed", self._ended)
+        context.on("page", self._tab_opened)
         context.on("dialog", self._answer)
 
     @property
@@ -65,13 +68,26 @@ class Visit:
                 await self.page.evaluate(_BEAT)
             except Error:  # a navigation took the document away
                 continue
-            if not (await self._calls.wait_for(seen.calls) or seen.open):
+            if tab := seen.new_tab:
+                await asyncio.wait([tab], timeout=_NEW_TAB)
+                seen.new_tab = None
+            if not (await self._calls.wait_for(seen.calls) or seen.open or tab):
                 return
             if navigations := [done for request, done in seen.open.items() if request.is_navigation_request()]:
                 await asyncio.wait(navigations)
             elif reads := dict(seen.open):
                 await asyncio.wait(reads.values(), timeout=_READS)
                 seen.open = {request: done for request, done in seen.open.items() if request not in reads}
+
+    def expect_tab(self) -> None:
+        """Playwright says nothing of a new tab until it has begun to load."""
+        for seen in self._watchers:
+            seen.new_tab = asyncio.get_running_loop().create_future()
+
+    def _tab_opened(self, _: Page) -> None:
+        for seen in self._watchers:
+            if seen.new_tab and not seen.new_tab.done():
+                seen.new_tab.set_result(None)
 
     def _began(self, request: Request) -> None:
         is_stray = request.is_navigation_request() and not self.origins.allows(request.url) and _fills_tab(request)

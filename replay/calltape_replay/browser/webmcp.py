@@ -44,10 +44,13 @@ class PageTool:
 
 
 class WebMcp:
-    def __init__(self, reserved: Collection[str], on_change: Callable[[], object]) -> None:
+    def __init__(
+        self, reserved: Collection[str], on_change: Callable[[], object], on_new_tab: Callable[[], None]
+    ) -> None:
         self.attaching = Background()
         self._reserved = reserved
         self._on_change = on_change
+        self._on_new_tab = on_new_tab
         self._tools: list[PageTool] = []
         self._sessions: dict[Frame, CDPSession] = {}
         self._lock = asyncio.Lock()
@@ -114,6 +117,7 @@ class WebMcp:
                 # The browser does not say that a document's tools have gone with it.
                 session.on("Page.frameNavigated", lambda event: self._left(session, event["frame"]["id"], root))
                 session.on("Page.frameDetached", lambda event: self._left(session, event["frameId"], root))
+                session.on("Page.windowOpen", lambda _: self._on_new_tab())
                 await session.send("WebMCP.enable")
 
     def _detach(self, frame: Frame) -> None:

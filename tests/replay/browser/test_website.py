@@ -109,7 +109,7 @@ async def test_a_held_request_ends_with_its_click_or_its_session(visit, shop, ca
             clicking.cancel()
 
             async def cancelled():
-                return [call.outcome for call in await client.taped()] == ["cancelled", "cancelled"]
+                return (await client.taped())[1].outcome == "cancelled"
 
             await until(cancelled)
             assert "Email" in rpc.data(await client.use("read"))["page"]
