@@ -58,6 +58,7 @@ def default_name(settings: ServiceConfig) -> str:
     after_option = False
     for word in settings.command:
         name = re.sub(r"(?<=.)@.*|\.(py|m?js|ts|exe|cmd|sh)$", "", PurePath(word).name)
+        after_option = after_option and not word.endswith((".py", ".js", ".mjs", ".ts"))
         # An option's value may be a secret, and a name is shown everywhere.
         if re.fullmatch(r"\w[\w.-]*", name) and not _LAUNCHERS.fullmatch(name) and not after_option:
             return name

@@ -41,7 +41,7 @@ async def run(args: Namespace) -> int:
     target = require_target(args, config)
     redactor = Redactor(Key.random(), with_target(config, target))
     catalogue = await fetch_catalogue(target, config, redactor, args.timeout)
-    starter = Starter(catalogue, redactor)
+    starter = Starter(catalogue, redactor, is_named=bool(args.name or args.service))
     named = {
         name.strip().lower(): source.strip() for name, _, source in (one.partition("=") for one in args.header_env)
     }

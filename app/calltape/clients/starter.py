@@ -25,9 +25,9 @@ _RULES = """
 # The first rule that matches decides: allow, ask, deny or hide.
 # `calltape approvals` lists the calls that wait, and `calltape approve ID` lets one go.
 rules:
-  - {{service: {name}, class: read, action: allow}}
-  - {{service: {name}, class: sensitive, action: ask}}
-  # - {{service: {name}, class: write, action: ask}}
+  - {{{service}class: read, action: allow}}
+  - {{{service}class: sensitive, action: ask}}
+  # - {{{service}class: write, action: ask}}
 default: allow  # for a call that no rule matches
 approvals: {{timeout: 50}}  # seconds; many clients give up at 60
 
@@ -39,13 +39,18 @@ approvals: {{timeout: 50}}  # seconds; many clients give up at 60
 
 
 class Starter:
-    """Each secret is replaced by a variable, and `variables` lists those that are new."""
+    """Each secret is replaced by a variable, and `variables` lists those that are new.
 
-    def __init__(self, catalogue: Catalogue, redactor: Redactor) -> None:
+    Rules are tied to the service's name only if the user chose it. Under a guessed one they would silently miss the
+    same server in a client that calls it something else.
+    """
+
+    def __init__(self, catalogue: Catalogue, redactor: Redactor, *, is_named: bool = True) -> None:
         self._catalogue = catalogue
         self._redactor = redactor
         self._stand_ins: dict[str, str] = {}
         self.name = re.sub(r"[^A-Za-z0-9_.-]+", "-", catalogue.service).strip("-.")[:128] or "service"
+        self._owner = f"{self.name}/" if is_named else ""
         self.variables: list[str] = []
 
     def text(self, service: ServiceConfig, named: dict[str, str]) -> str:
@@ -64,8 +69,11 @@ class Starter:
         for name, tool in tools.items():
             about = self._redactor.text(" ".join(description(tool).split())).partition(". ")[0]
             lines += [f"  # {_comment(about)}"] if about else []
-            lines += [f"  {_quoted(f'{self.name}/{name}')}: {{class: {self._class(tool)}}}"]
-        lines += [_RULES.format(name=_quoted(self.name)), *self._private(tools)]
+            lines += [f"  {_quoted(self._owner + name)}: {{class: {self._class(tool)}}}"]
+        lines += [
+            _RULES.format(service=f"service: {_quoted(self.name)}, " if self._owner else ""),
+            *self._private(tools),
+        ]
         return "\n".join(lines).rstrip() + "\n"
 
     def _can_name(self, name: str) -> bool:
@@ -143,10 +151,10 @@ class Starter:
             for path in _fields(tool.get("inputSchema"), tool.get("inputSchema"), ()):
                 last = str(path[-1])
                 if kind := "email" if squash(last).endswith(("email", "emailaddress")) else field_kind(last):
-                    places.setdefault(kind, {}).setdefault(f"{self.name}/{name}", pointer.join(path))
+                    places.setdefault(kind, {}).setdefault(self._owner + name, pointer.join(path))
         yield "# A private value is one that the agent never sees: the proxy takes its field out, and fills it in."
         yield "# private:"
-        for kind, fills in (places or {"email": {f"{self.name}/TOOL": "/FIELD"}}).items():
+        for kind, fills in (places or {"email": {f"{self._owner}TOOL": "/FIELD"}}).items():
             yield from (f"#   my_{kind}:", f"#     env: MY_{kind.upper()}", "#     fill:")
             yield from (f"#       {_quoted(tool)}: {_quoted(place)}" for tool, place in fills.items())
 

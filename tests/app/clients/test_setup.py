@@ -155,3 +155,10 @@ def test_other_shells_get_every_command(cli, shell):
     assert all(name in script for name in (*COMMANDS, "dry-run", "claude-code"))
     if program := shutil.which(shell):
         subprocess.run([program, "-n"], input=script, text=True, check=True)
+
+
+def test_init_does_not_tie_its_rules_to_a_name_that_it_guessed(cli, ws):
+    cli("init", "-o", "guessed.yaml", "--", *HOTEL)
+    config = load_config(ws.folder / "guessed.yaml")
+    assert config.tools["create_booking"].tool_class == "sensitive"
+    assert [rule.service for rule in config.rules] == [None, None]
