@@ -53,7 +53,7 @@ def test_the_shipped_scenarios_fail_on_a_double_submit_by_state_alone(ws):
     assert [[id_.partition(":")[0] for id_ in ids] for ids in failed] == [["state"]] * 4
 
 
-def test_a_failed_step_leaves_a_screenshot_that_no_export_holds(ws, site):
+def test_a_failed_step_leaves_a_screenshot_that_is_exported_only_when_asked(ws, site):
     site.pages["/"] = "<h1>Closed</h1>"
     steps = [{"call": "read", "expect": {"page": {"$contains": "Open"}}}]
     (ws.folder / "s.json").write_text(json.dumps({"target": {"page": site.url, "website": True}, "steps": steps}))
@@ -62,6 +62,8 @@ def test_a_failed_step_leaves_a_screenshot_that_no_export_holds(ws, site):
     assert (ws.folder / picture).read_bytes().startswith(b"\x89PNG")
     exported = ws.run("export", scenario["session"], "-o", "-").stdout + (ws.folder / "run.html").read_text()
     assert "Closed" in exported and "iVBORw0KGgo" not in exported
+    ws.run("export", scenario["session"], "-o", "shared.jsonl", "--screenshots")
+    assert [copy.read_bytes() for copy in ws.folder.glob("shared-*")] == [(ws.folder / picture).read_bytes()]
 
 
 @pytest.mark.parametrize("mode", ["legacy", "2026-07-28"])

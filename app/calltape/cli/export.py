@@ -9,14 +9,18 @@ from calltape.cli import output
 from calltape.cli.counting import counted
 from calltape.cli.recordings import SESSION_HELP, load_recording
 from calltape.cli.settings import Settings, load_settings
+from calltape.cli.show import session_json
 from calltape_oracles.leaks import Audit
 from calltape_proxy import log
 from calltape_proxy.errors import SetupError
+from calltape_proxy.files.saving import save
 from calltape_proxy.key import Key, key_path
 from calltape_proxy.privacy.redactor import Redactor
+from calltape_proxy.tape import reports
 from calltape_proxy.tape.again import Again, Leftover
+from calltape_proxy.tape.database import open_tape
 from calltape_proxy.tape.exports import export_text, parse_export
-from calltape_proxy.tape.records import Recording, as_json
+from calltape_proxy.tape.records import Recording
 from calltape_proxy.wire import jsontext
 
 EXAMPLE = "calltape export last -o booking.jsonl\ncalltape export last -o booking.html"
@@ -32,6 +36,7 @@ def arguments(parser: ArgumentParser) -> None:
         choices=["jsonl", "har", "html"],
         help="by default from FILE's suffix, else jsonl, which alone can be imported and played back",
     )
+    parser.add_argument("--screenshots", action="store_true", help="copy a run's, which are not redacted, beside FILE")
     output.add_json(parser)
 
 
@@ -41,14 +46,16 @@ async def run(args: Namespace) -> int:
     _check_destination(args, settings)
     recording = await load_recording(args, args.session)
     try:
-        text = _render(recording, Redactor(_key(settings), settings.config), form)
+        text = exported(recording, Redactor(sharing_key(settings), settings.config), form)
     except Leftover as error:
         log.say(f"{error} after redaction, so nothing was written. Find it with `calltape show --messages`.")
         return 1
     if str(path) == "-":
         sys.stdout.buffer.write(text.encode())
         return 0
-    _write(path, text.encode())
+    save(path, text.encode())
+    if args.screenshots:
+        await _copy_screenshots(settings, recording.session.id, path)
     (audit := Audit()).add(recording)
     opaque = sum(part.count for part in audit.uninspected() if part.what in ("image", "audio", "blob", "binary"))
     if args.json:
@@ -65,6 +72,8 @@ def _check_destination(args: Namespace, settings: Settings) -> None:
     path, tape = args.output, settings.location.path
     if str(path) == "-" and args.json:
         raise SetupError("--json and `-o -` both need stdout. Give one of them.")
+    if str(path) == "-" and args.screenshots:
+        raise SetupError("--screenshots copies them beside the file, so -o must name one.")
     if path.is_dir():
         raise SetupError(f"{path} is a folder. Name a file, such as {path / 'session.jsonl'}.")
     own = [tape, key_path(tape), Path(f"{tape}-wal"), Path(f"{tape}-shm")] if tape else []
@@ -72,13 +81,13 @@ def _check_destination(args: Namespace, settings: Settings) -> None:
         raise SetupError(f"{path} is part of the tape, or the configuration. Choose another -o.")
 
 
-def _key(settings: Settings) -> Key:
+def sharing_key(settings: Settings) -> Key:
     """The tape's key if it is at hand, so that a value keeps its placeholder. Any other will do."""
     tape = settings.location.path
     return settings.key() if os.environ.get("CALLTAPE_KEY") or (tape and key_path(tape).exists()) else Key.random()
 
 
-def _render(recording: Recording, redactor: Redactor, form: str) -> str:
+def exported(recording: Recording, redactor: Redactor, form: str) -> str:
     text = export_text(recording, redactor)
     if form == "har":
         from calltape.reports.har import har
@@ -88,25 +97,16 @@ def _render(recording: Recording, redactor: Redactor, form: str) -> str:
         from calltape.reports.html import render
 
         clean = parse_export(text, "The export")
-        records = {"calls": list(map(as_json, clean.calls)), "messages": list(map(as_json, clean.messages))}
-        text = render("session", {"session": as_json(clean.session), **records, "tools": [*clean.catalogue().values()]})
+        text = render("session", session_json(clean, clean.calls, clean.messages))
     Again(redactor).check_file(text)
     return text
 
 
-def _write(path: Path, data: bytes) -> None:
-    """Whole or not at all, so that a full disk does not cost the file that was there."""
-    if path.exists() and not path.is_file():  # a pipe or a device
-        path.write_bytes(data)
-        return
-    path = path.resolve()
-    draft = path.with_name(f".calltape-{os.getpid()}.part")
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(data)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
-    except OSError as error:
-        raise SetupError(f"Cannot write {path}: {error.strerror}. Choose another -o.") from None
+async def _copy_screenshots(settings: Settings, session: str, beside: Path) -> None:
+    async with open_tape(settings.location) as tape:
+        pictures = await reports.screenshots_of(tape, session)
+    for picture in pictures:
+        save(copy := beside.with_name(f"{beside.stem}-{picture.name}"), picture.read_bytes())
+        log.say(f"Wrote {copy}. A screenshot is not redacted.")
+    if not pictures:
+        log.say("The session has no screenshots.")

@@ -33,15 +33,17 @@ async def run(args: Namespace) -> int:
         chosen = {call.seq for call in calls}
         messages = [message for message in messages if message.call in chosen]
     if args.json:
-        shown = {"calls": list(map(as_json, calls)), "messages": list(map(as_json, messages))}
-        output.print_json(
-            {"session": as_json(recording.session), **shown, "tools": list(recording.catalogue().values())}
-        )
+        output.print_json(session_json(recording, calls, messages))
     elif args.messages:
         output.table(["N", "TIME", "", "KIND", "METHOD", "BODY"], map(_message_row, messages))
     else:
         print_session(recording, calls, in_full=bool(args.call))
     return 0
+
+
+def session_json(recording: Recording, calls: list[CallRecord], messages: list[MessageRecord]) -> Json:
+    records = {"calls": list(map(as_json, calls)), "messages": list(map(as_json, messages))}
+    return {"session": as_json(recording.session), **records, "tools": list(recording.catalogue().values())}
 
 
 def print_session(recording: Recording, calls: list[CallRecord], *, in_full: bool = False) -> None:

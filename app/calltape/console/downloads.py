@@ -7,7 +7,7 @@ from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
 
-from calltape.cli.export import _key, _render
+from calltape.cli.export import exported, sharing_key
 from calltape.console.pages import check_size, session_of, source_of, tape_of, text
 from calltape.console.runs import saved
 from calltape.console.source import Source
@@ -48,7 +48,7 @@ def _written(recording: Recording, source: Source, form: str) -> str:
         # It names no configuration file, since nobody knows which folder a download lands in.
         return scenario_text(recording, config=source.settings(secrets=False).config)
     settings = source.settings()
-    return _render(recording, Redactor(_key(settings), settings.config), form)
+    return exported(recording, Redactor(sharing_key(settings), settings.config), form)
 
 
 def _attachment(content: str, name: str, suffix: str) -> Response:

@@ -15,11 +15,11 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from calltape_proxy.config import Retention
 from calltape_proxy.tape import reader, seals, space, upkeep
 from calltape_proxy.tape.database import Tape
+from calltape_proxy.tape.reports import screenshots
 from calltape_proxy.tape.schema import call_records, grants, holds, messages, remnants, reports, sessions
 from calltape_proxy.tape.seals import Row
 from calltape_proxy.tape.verify import session_problems
 from calltape_proxy.tape.writer import update_roll
-from calltape_proxy.wire.jsontext import Json
 
 DAY = 86400
 ABANDONED_AFTER = DAY  # a session with no end that is silent for this long is taken to have lost its proxy
@@ -185,23 +185,12 @@ async def _remove_reports(tape: Tape, ids: list[str]) -> int:
                 await connection.scalars(delete(reports).where(reports.c.id.in_(group)).returning(reports.c.body))
             ).all()
             await upkeep.log(tape, connection, "prune", {"reports": group})
-        removed += sum(_unlink(folder, name) for body in gone for name in _attachments(reader.parse(body)))
+        removed += sum(_unlink(path) for body in gone for path in screenshots(folder, reader.parse(body)))
     return removed
 
 
-def _attachments(report: Json) -> list[str]:
-    runs = report.get("scenarios") if isinstance(report, dict) else None
-    return [str(name) for run in runs or () if isinstance(run, dict) for name in run.get("attachments") or ()]
-
-
-def _unlink(folder: Path, name: str) -> bool:
-    """Reports are not sealed, and on a shared tape anyone may have written one. So only a picture of ours goes."""
-    with contextlib.suppress(OSError, ValueError):
-        folder = folder.resolve()
-        path = (folder / name).resolve()
-        if path.suffix == ".png" and path.parent.parent == folder:
-            path.unlink()
-            with contextlib.suppress(OSError):
-                path.parent.rmdir()
-            return True
-    return False
+def _unlink(path: Path) -> bool:
+    with contextlib.suppress(OSError):
+        path.unlink()
+        path.parent.rmdir()  # with its last picture
+    return not path.exists()

@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from pathlib import Path
 from typing import Literal
 
 from msgspec import Struct
@@ -44,3 +45,24 @@ async def find(tape: Tape, prefix: str) -> Report | None:
     if len(rows) != 1:
         return None
     return Report(rows[0].id, rows[0].kind, rows[0].at, jsontext.parse(rows[0].summary), jsontext.parse(rows[0].body))
+
+
+def screenshots(folder: Path, body: Json, session: str | None = None) -> list[Path]:
+    """Those that a run's report lists, for one session or for all.
+
+    Reports are not sealed, and on a shared tape anyone may have written one. So only a picture in `folder` counts.
+    """
+    runs = body.get("scenarios") if isinstance(body, dict) else None
+    chosen = [run for run in runs or () if isinstance(run, dict) and session in (None, run.get("session"))]
+    names = [str(name) for run in chosen for name in run.get("attachments") or ()]
+    paths = [(folder / name).resolve() for name in names if "\0" not in name]
+    return [
+        path for path in paths if path.suffix == ".png" and path.parent.parent == folder.resolve() and path.is_file()
+    ]
+
+
+async def screenshots_of(tape: Tape, session: str) -> list[Path]:
+    query = select(reports.c.body).where(reports.c.kind == "run", reports.c.body.contains(session, autoescape=True))
+    async with tape.connect() as connection:
+        bodies = (await connection.scalars(query)).all()
+    return [path for body in bodies for path in screenshots(tape.location.attachments, jsontext.parse(body), session)]
