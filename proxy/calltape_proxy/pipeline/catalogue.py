@@ -39,6 +39,17 @@ async def fetch(pipeline: "Pipeline", call: Call, like: Message) -> None:
             raise ServiceError(str(error), sent=False) from None
 
 
+async def fetch_schema(pipeline: "Pipeline", call: Call, like: Message) -> None:
+    """Shows the boundary this tool's definition, if the service or its description has one."""
+    proxy, service = pipeline.session.proxy, pipeline.session.service
+    if call.subject.request is None:
+        await fetch(pipeline, call, like)
+    elif describer := proxy.apis.get(service):
+        for tool in describer.tools:
+            if tool["name"] == call.name:
+                proxy.boundary.learn_schema(service, tool)
+
+
 def for_agent(session: Session, reply: Message) -> Message:
     """Without hidden tools and filled fields."""
     proxy, result = session.proxy, reply.result

@@ -1,11 +1,26 @@
 """What a description of an API, such as an OpenAPI file, adds to its calls. It changes nothing on the wire."""
 
-from typing import Protocol
+from collections.abc import Mapping
+from typing import Any, Protocol
 
 from calltape_proxy.wire.message import Message
 
 
+class Route(Protocol):
+    @property
+    def method(self) -> str: ...
+
+    @property
+    def path(self) -> str: ...
+
+
 class Describer(Protocol):
+    @property
+    def operations(self) -> Mapping[str, Route]: ...
+
+    @property
+    def tools(self) -> list[dict[str, Any]]: ...
+
     def name(self, request: Message) -> Message:
         """The same request under its operation's name, or as it is."""
 

@@ -2,7 +2,7 @@
 
 from calltape_proxy.privacy.boundary import Boundary
 from calltape_proxy.wire import api, jsontext, sse
-from calltape_proxy.wire.message import UNREADABLE, Head, Message
+from calltape_proxy.wire.message import UNREADABLE, Head, Message, as_utf8
 
 _DESCRIBES_BODY = ("content-length", "content-md5", "content-digest", "repr-digest", "digest")
 
@@ -21,10 +21,16 @@ def filled(boundary: Boundary, service: str, tool: str | None, message: Message)
 
 def masked_head(boundary: Boundary, service: str, head: Head) -> Head:
     headers = [
-        (name, value if name == "content-length" else boundary.inbound_text(service, value))
+        (name, value if name == "content-length" else _masked_header(boundary, service, value))
         for name, value in head.headers
     ]
     return head if headers == head.headers else Head(headers, status=head.status)
+
+
+def _masked_header(boundary: Boundary, service: str, value: str) -> str:
+    if (text := as_utf8(value)) != value:
+        value = boundary.inbound_text(service, text).encode().decode("latin-1")
+    return boundary.inbound_text(service, value)
 
 
 def streamed_head(boundary: Boundary, service: str, head: Head) -> Head:

@@ -107,7 +107,7 @@ class Pipeline:
         if exchange.by_page:
             call.mark("page")
         elif proxy.boundary.active:
-            outgoing = await off_loop(request, masking.filled, proxy.boundary, session.service, call.name, outgoing)
+            outgoing = await self._filled(call, outgoing)
             call.subject.arguments = arguments(outgoing)
         self.requests.record(exchange, outgoing)
         session.validate(call, outgoing, None)
@@ -130,6 +130,15 @@ class Pipeline:
         call.admitted = True
         outgoing.repeatable = call.tool_class == "read"
         return outgoing
+
+    async def _filled(self, call: Call, request: Message) -> Message:
+        boundary, service = self._proxy.boundary, self.session.service
+        fill = partial(masking.filled, boundary, service, call.name, request)
+        outgoing = await off_loop(request, fill)  # first in any case, since a listing goes out with the call's headers
+        if outgoing is request or not boundary.lacks_schema(service, call.name, request.value):
+            return outgoing
+        await catalogue.fetch_schema(self, call, request)
+        return await off_loop(request, fill)
 
     def _call_for(self, exchange: Exchange) -> tuple[Call, Message | None]:
         """A retry with state that the proxy saw issued continues its call, once. Anything else is a new call."""
@@ -196,13 +205,11 @@ class Pipeline:
             return None
         if message.method == "initialize":
             self.capabilities = message.params.get("capabilities")
-        if proxy.guarded:
-            vetting.vet(message)
-        if proxy.boundary.active:
-            outgoing = await off_loop(message, masking.filled, proxy.boundary, self.session.service, None, message)
         if message.method == "notifications/cancelled" and await self._cancel(message):
             self.requests.record(exchange, None)
             return None
+        if proxy.guarded:
+            outgoing = await self._checked(exchange)
         self.requests.record(exchange, outgoing)
         # Only where nothing is enforced does a batch get this far with calls in it.
         for call in (pending.call for pending in exchange.pending if pending.call):
@@ -214,6 +221,23 @@ class Pipeline:
         is_read = message.head is not None and message.head.method in api.READ_METHODS
         outgoing.repeatable = is_read or message.method in _REPEATABLE
         return outgoing
+
+    async def _checked(self, exchange: Exchange) -> Message:
+        """A message other than a call, as it may go out. Raises Refusal if nothing may."""
+        boundary, message = self._proxy.boundary, exchange.request
+        try:
+            vetting.vet(message)
+            check = partial(masking.filled, boundary, self.session.service, None)
+            return await off_loop(message, check, message) if boundary.active else message
+        except Refusal as refusal:
+            if (substitute := vetting.substitute(message)) is None:
+                raise
+            if boundary.active:
+                substitute = masking.filled(boundary, self.session.service, None, substitute)
+            self.requests.record(exchange, None)
+            self.session.note(str(refusal))
+            self.requests.record(Exchange(substitute, discard), substitute, delivery="made")
+            return substitute
 
     async def _cancel(self, message: Message) -> bool:
         """Ends the call that a cancellation names. True if the service never saw that call."""

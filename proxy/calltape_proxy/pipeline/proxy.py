@@ -56,7 +56,7 @@ class Proxy:
         self._stamp = self._file_stamp()
         if origin == "playback":
             config = replace(config, private={}, redact=Redact(), services={})
-        self.boundary = Boundary(self.redactor, config)
+        self.boundary = Boundary(self.redactor, config, self._route_of)
         # An approver sees what the agent may not, apart from declared values.
         self.by_name = Boundary(self.redactor, replace(config, redact=replace(config.redact, hide_from_agent={})))
         self.pins = {name: drift.load_pin(Path(entry.pin)) for name, entry in config.services.items() if entry.pin}
@@ -67,6 +67,10 @@ class Proxy:
         """A message from an agent, parsed as strictly as the rules now in force need."""
         self._reload()
         return Message.parse(raw, head, strict=self.guarded)
+
+    def _route_of(self, service: str, tool: str) -> tuple[str, str] | None:
+        operation = self.apis[service].operations.get(tool) if service in self.apis else None
+        return (operation.method, operation.path) if operation else None
 
     def _reload(self) -> None:
         """Takes up the rules of a file that has changed. A broken edit keeps the old ones."""

@@ -168,7 +168,8 @@ class Replies:
 
     async def fail(self, exchange: Exchange, error: ServiceError) -> None:
         text = self._proxy.redactor.text(str(error))
-        self._session.note(text)
+        # Where the agent is one of calltape's own commands, it reports the error itself.
+        self._session.note(text, aloud=self._proxy.origin in ("live", "playback") or not exchange.pending)
 
         def answer(request: Message) -> Message:
             writes = any(p.request is request and p.call and p.call.tool_class != "read" for p in exchange.pending)

@@ -52,9 +52,9 @@ class Session:
         self.on_call(call, request)
         return call
 
-    def note(self, text: str) -> None:
+    def note(self, text: str, *, aloud: bool = True) -> None:
         """Something for the user, on stderr and on the tape."""
-        if text != self._last_note:  # a dead service fails every open call in the same words
+        if aloud and text != self._last_note:  # a dead service fails every open call in the same words
             log.say(self.proxy.redactor.text(text))
         self._last_note = text
         self.proxy.recorder.message(MessageEntry(self.entry, "none", "note", text, delivery="made"))

@@ -15,6 +15,17 @@ def vet(message: Message) -> None:
         raise Refusal(f"calltape did not forward this message, because it {flaw}. Send it again in a plain form.")
 
 
+def substitute(refused: Message) -> Message | None:
+    """What goes out in place of a refused answer or cancellation, since the service would wait for ever without it."""
+    if refused.is_reply and refused.id is not None:
+        made = rpc.error(refused.id, rpc.REFUSED, "calltape did not let the client's answer through.", "denied")
+    elif refused.method == "notifications/cancelled" and type(id_ := refused.params.get("requestId")) in (str, int):
+        made = rpc.notification("notifications/cancelled", {"requestId": id_})
+    else:
+        return None
+    return made.carried(refused.head)
+
+
 def _flaw(message: Message) -> str | None:
     value = message.value
     if message.flaw or not message.raw:

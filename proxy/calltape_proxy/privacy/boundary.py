@@ -13,10 +13,10 @@ from calltape_proxy.config import Config
 from calltape_proxy.errors import Refusal
 from calltape_proxy.privacy import envelope, schemas
 from calltape_proxy.privacy.hits import DECLARED, MARK, PROBE, Hit
-from calltape_proxy.privacy.permits import NOTHING, Permit, Permits, as_shown
+from calltape_proxy.privacy.permits import NOTHING, Permit, Permits, RouteOf, as_shown
 from calltape_proxy.privacy.placeholder import PLACEHOLDER, named
 from calltape_proxy.privacy.redactor import Redactor
-from calltape_proxy.wire import jsontext
+from calltape_proxy.wire import api, jsontext
 from calltape_proxy.wire.jsontext import Json
 
 if TYPE_CHECKING:
@@ -60,12 +60,13 @@ class _Call(NamedTuple):
 
 
 class Boundary:
-    def __init__(self, redactor: Redactor, config: Config) -> None:
+    def __init__(self, redactor: Redactor, config: Config, route_of: RouteOf = lambda service, tool: None) -> None:
         self.active = bool(config.private or config.redact.hide_from_agent)
         self._redactor = redactor
         self._values = {name: private.value or "" for name, private in config.private.items()}
+        self._numeric = {name for name, value in self._values.items() if _NUMBER.fullmatch(value)}
         self._kinds = frozenset(config.redact.hide_from_agent)
-        self._permits = Permits(config)
+        self._permits = Permits(config, route_of)
         self._lock = threading.Lock()
         self._hidden: dict[str, _Hidden] = {}
         self._maskers: dict[str, Rewriter] = {}
@@ -96,7 +97,7 @@ class Boundary:
         return StreamMasker(self._redactor.scanner, self._masker(service), list(self._values.values()))
 
     def outbound(self, service: str, tool: str | None, message: Json) -> Json:
-        permit = NOTHING if tool is None else self._permits.of(service, tool)
+        permit = NOTHING if tool is None else self._permit(service, tool, message)
         self._checker = self._checker or self._rewriter(marks=True)
         new, schema = message, self._schemas.get((service, tool or ""))
         try:
@@ -114,6 +115,16 @@ class Boundary:
             new = _fill(new, "/params/arguments" + place, _typed(self._values[name], schema, place))
         return self._unseal(service, new)
 
+    def lacks_schema(self, service: str, tool: str, message: Json) -> bool:
+        """Whether a private number may go in this call, and it is not known if the tool takes it as text."""
+        if not self._numeric or (service, tool) in self._schemas:
+            return False
+        permit = self._permit(service, tool, message)
+        return any(name in self._numeric for name, _ in (*permit.fill, *permit.send))
+
+    def learn_schema(self, service: str, tool: dict[str, Json]) -> None:
+        self._schemas[service, tool["name"]] = tool.get("inputSchema")
+
     def filled(self, service: str, tool: str, arguments: Json) -> Json:
         for name, place in self._permits.of(service, tool).fill:
             arguments = _fill(arguments, place, named(name))
@@ -121,15 +132,18 @@ class Boundary:
 
     def tools(self, service: str, tools: list[Json]) -> list[Json]:
         shown = []
-        numeric = {name for name, value in self._values.items() if _NUMBER.fullmatch(value)}
         for tool in tools:
             if isinstance(tool, dict) and isinstance(name := tool.get("name"), str):
                 permit = self._permits.of(service, name)
                 if any(permit):
-                    self._schemas[service, name] = tool.get("inputSchema")
-                tool = as_shown(tool, permit, numeric)
+                    self.learn_schema(service, tool)
+                tool = as_shown(tool, permit, self._numeric)
             shown.append(tool)
         return tools if all(new is old for new, old in zip(shown, tools, strict=True)) else shown
+
+    def _permit(self, service: str, tool: str, message: Json) -> Permit:
+        is_api = pointer.get(message, "/method") == api.METHOD
+        return self._permits.of(service, tool, pointer.get(message, "/params/http/path") if is_api else None)
 
     def _rewriter(self, replace: "Replace | None" = None, *, marks: bool = False) -> "Rewriter":
         from calltape_proxy.privacy.rewrite import Rewriter, placeholder_of

@@ -1,6 +1,6 @@
 """Where the configuration lets each private value and hidden kind go, and the tool list that follows from it."""
 
-from collections.abc import Container, Iterator
+from collections.abc import Callable, Container, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
@@ -8,6 +8,7 @@ from calltape_proxy import pointer
 from calltape_proxy.config import Config, Places, names_tool
 from calltape_proxy.privacy import schemas
 from calltape_proxy.privacy.placeholder import named
+from calltape_proxy.wire import routes
 from calltape_proxy.wire.jsontext import Json
 
 
@@ -23,17 +24,28 @@ class Permit(NamedTuple):
 
 
 NOTHING = Permit([], [], [])
+# Given a service and a tool: the method and path of the API operation of that name, if there is one.
+RouteOf = Callable[[str, str], tuple[str, str] | None]
 
 
 class Permits:
-    def __init__(self, config: Config) -> None:
+    def __init__(self, config: Config, route_of: RouteOf) -> None:
         self._config = config
+        self._route_of = route_of
         self.of = lru_cache(maxsize=1024)(self._of)
 
-    def _of(self, service: str, tool: str) -> Permit:
+    def _of(self, service: str, tool: str, path: str | None = None) -> Permit:
+        """An API's operation also goes by its method with its described path, or with the `path` of this request."""
+        names = [tool]
+        if route := self._route_of(service, tool):
+            names += [f"{route[0]} {one}" for one in (route[1], path) if one]
+
+        def is_named(pattern: str) -> bool:
+            return any(names_tool(routes.anonymous(pattern), service, routes.anonymous(name)) for name in names)
+
         def places(listed: Places) -> Iterator[str]:
             for pattern, where in listed.items():
-                if names_tool(pattern, service, tool):
+                if is_named(pattern):
                     yield from [where] if isinstance(where, str) else where
 
         permit = Permit([], [], [])
@@ -42,7 +54,7 @@ class Permits:
             for entry in [private.send_to] if isinstance(private.send_to, dict) else private.send_to:
                 permit.send.extend((name, place) for place in places({entry: ""} if isinstance(entry, str) else entry))
         for kind, tools in self._config.redact.hide_from_agent.items():
-            if any(names_tool(pattern, service, tool) for pattern in tools):
+            if any(map(is_named, tools)):
                 permit.kinds.append(kind)
         return permit
 

@@ -19,6 +19,7 @@ from calltape_proxy.privacy.limits import MIN_LENGTH, check_privacy
 from calltape_proxy.privacy.placeholder import PLACEHOLDER, named
 from calltape_proxy.wire import jsontext
 from calltape_proxy.wire.jsontext import Json
+from calltape_proxy.wire.message import as_utf8
 
 if TYPE_CHECKING:
     from calltape_proxy.privacy.rewrite import Rewriter
@@ -190,7 +191,7 @@ def _unwrapped(value: str) -> str:
     if wrapped := _WRAPPED_HEADER.fullmatch(value):
         with suppress(ValueError):
             return base64.b64decode(wrapped[1] + "==").decode(errors="replace")
-    return value
+    return as_utf8(value)
 
 
 class LineRedactor:

@@ -174,15 +174,18 @@ class Scanner:
     def _around_placeholders(self, data: bytes, hits: list[Hit], *, marks: bool) -> list[Hit]:
         """Leaves placeholders whole, which makes a second redaction change nothing."""
         standing = list(PLACEHOLDER_BYTES.finditer(data))
-        spans = [found.span() for found in standing if found[1] in self._names]
+        spans = [found.span() for found in standing]
         ends = [end for _, end in spans]
         kept: list[Hit] = []
         for hit in hits:
             index, at = bisect_right(ends, hit.start), hit.start
             pieces = []
             while index < len(spans) and spans[index][0] < hit.end:
-                pieces.append((at, spans[index][0]))
-                at = ends[index]
+                start, end = spans[index]
+                # An unknown name may itself hold a value. But it is no secret just for standing under `password`.
+                if standing[index][1] in self._names or (hit.rank >= FIELD and hit.start <= start and end <= hit.end):
+                    pieces.append((at, start))
+                    at = end
                 index += 1
             # A field that holds JSON goes whole: the pieces between its placeholders would not be JSON.
             if not pieces or (hit.quote == b"" and data.find(b'"', hit.start, hit.end) >= 0):

@@ -1,13 +1,11 @@
 """Redacts stored records again, with today's configuration: for an export, an import and a scrub."""
 
-import re
-from collections.abc import Callable
 from functools import lru_cache
 
 from msgspec.structs import replace
 
 from calltape_proxy.errors import SetupError
-from calltape_proxy.privacy.placeholder import KINDS, PLACEHOLDER
+from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.privacy.redactor import Redacted, Redactor
 from calltape_proxy.tape import contents
 from calltape_proxy.tape.records import CallRecord, MessageRecord, Recording, SessionRecord
@@ -66,33 +64,12 @@ class Again:
         return self._text(text, self.generation)
 
     def value(self, value: Json) -> Json:
-        return None if value is None else self._keeping_placeholders(value, self._redactor.redact)
+        return None if value is None else _if_changed(value, self._redactor.redact(value))
 
     def head(self, head: Json) -> Json:
         if not (isinstance(head, dict) and "headers" in head):
             return self.value(head)
-        return self._keeping_placeholders(
-            head, lambda part: self._redactor.head(part["line"], list(map(tuple, part["headers"])))
-        )
-
-    def _keeping_placeholders(self, value: Json, redact: Callable[[Json], Redacted]) -> Json:
-        """Under a key such as `password`, a placeholder that today's configuration does not name would be taken for a
-        secret. So it is passed through in the form of a built-in one."""
-        originals: dict[str, str] = {}
-
-        def disguise(found: re.Match[str]) -> str:
-            if found[1] in KINDS or self.text(found[0]) != found[0]:
-                return found[0]
-            built_in = f"[private:secret:{self._redactor.key.digest('disguise', found[0])[:16]}]"
-            originals[built_in] = found[0]
-            return built_in
-
-        text = PLACEHOLDER.sub(disguise, jsontext.dump_text(value))
-        redacted = redact(jsontext.parse(text) if originals else value)
-        if not redacted.changed:
-            return value
-        new = jsontext.parse(PLACEHOLDER.sub(lambda found: originals.get(found[0], found[0]), redacted.text))
-        return value if jsontext.dump(new) == jsontext.dump(value) else new
+        return _if_changed(head, self._redactor.head(head["line"], list(map(tuple, head["headers"]))))
 
     def session(self, session: SessionRecord) -> SessionRecord:
         new = replace(
@@ -145,3 +122,10 @@ class Again:
         messages = [self.message(message) for message in recording.messages]
         calls = [replace(self.call(call)) for call in recording.calls]
         return contents.assemble(self.session(recording.session), calls, messages)
+
+
+def _if_changed(value: Json, redacted: Redacted) -> Json:
+    if not redacted.changed:
+        return value
+    new = jsontext.parse(redacted.text)
+    return value if jsontext.dump(new) == jsontext.dump(value) else new

@@ -65,15 +65,30 @@ async def find_earlier(connection: AsyncConnection, claims: Iterable[Claim]) -> 
     return {mark: Earlier(*row) for mark, *row in found if row[2] >= since[mark]}
 
 
+def _note_stored(batch: Batch) -> None:
+    for session, row in batch.sessions.items():
+        session.stored, session.chain = True, row["chain"]
+        session.stored_calls, session.stored_messages = row["calls"], row["messages"]
+    for call in batch.calls:
+        call.stored = True
+
+
 class Writer:
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
         self._key = tape.key
         self._inserts: list[Bulk] = []
+        self._unacknowledged: Batch | None = None
 
     async def write(self, batch: Batch) -> None:
         """All or nothing: after a failure the entries are as they were, and the batch can be tried again."""
         key = self._key
+        if doubtful := self._unacknowledged:
+            if await self._has_landed(doubtful):
+                _note_stored(doubtful)
+                done = {row.entry for row in doubtful.messages}
+                batch.messages = [row for row in batch.messages if row.entry not in done]
+            self._unacknowledged = None
         for session, row in batch.sessions.items():
             row.update(calls=session.stored_calls, messages=session.stored_messages, chain=session.chain)
         shared: dict[str, str] = {}
@@ -95,17 +110,23 @@ class Writer:
                 await insert.run(driver, rows)
             if new := [session.id for session in batch.sessions if not session.stored]:
                 await update_roll(self._tape, connection, new)
-        for session, row in batch.sessions.items():
-            session.stored, session.chain = True, row["chain"]
-            session.stored_calls, session.stored_messages = row["calls"], row["messages"]
-        for call in batch.calls:
-            call.stored = True
+            self._unacknowledged = batch
+        self._unacknowledged = None
+        _note_stored(batch)
         for call, (changes, earlier) in settled.items():
             if call.duration_ms is not None:  # given up meanwhile; its next row says so
                 continue
             call.earlier, call.fingerprint, call.sent = earlier, changes["fingerprint"], changes["sent"]
             if earlier:
                 call.mark("repeat")
+
+    async def _has_landed(self, batch: Batch) -> bool:
+        """A commit can succeed and its connection still fail. The lock is taken, in case it is yet under way."""
+        columns = schema.sessions.c
+        expected = {(row["id"], row["chain"], row["calls"]) for row in batch.sessions.values()}
+        query = select(columns.id, columns.chain, columns.calls).where(columns.id.in_([one[0] for one in expected]))
+        async with self._tape.write(patience=0) as connection:
+            return set(map(tuple, await connection.execute(query))) == expected
 
     async def _settle(self, connection: AsyncConnection, batch: Batch) -> dict[CallEntry, tuple[Row, Earlier | None]]:
         """Decides which writes may go out. Of two that race, the first in the batch is the earlier."""

@@ -80,11 +80,13 @@ class Bridge:
                     return await self._shake(message, reply)
         if self._legacy:
             return await self._legacy.exchange(message, reply)
-        task = self._running[message.id] = asyncio.create_task(self._post(message, reply))
+        task = asyncio.create_task(self._post(message, reply))
+        own_id = message.id if message.is_request else None  # an answer's id is the service's, and may be a call's too
+        self._running[own_id] = task
         try:
             await asyncio.wait([task])
         finally:
-            self._running.pop(message.id, None)
+            self._running.pop(own_id, None)
             task.cancel()
         return None if task.cancelled() else task.result()
 

@@ -14,6 +14,14 @@ _IDS = (str, int, float)
 _NO_FIELDS: Final[dict[str, Any]] = {}
 
 
+def as_utf8(header: str) -> str:
+    """A response's header values are held as Latin-1, byte for byte. Most that are not ASCII mean UTF-8."""
+    try:
+        return header.encode("latin-1").decode()
+    except UnicodeError:
+        return header
+
+
 @dataclass(slots=True)
 class Head:
     """The start of an HTTP request or response. Header names are in lower case."""

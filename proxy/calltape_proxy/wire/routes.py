@@ -31,6 +31,11 @@ def name(method: str, template: str) -> str:
     return f"{method} " + re.sub(r"\{id\d+\}", "{id}", plain(template))
 
 
+def anonymous(call: str) -> str:
+    """`GET /guests/{guest}/` as `GET /guests/{id}`. The name of a tool stays as it is."""
+    return re.sub(r"(?<=[^ ])/$", "", _SLOT.sub("{id}", call)) if " /" in call else call
+
+
 def numbered(path: str) -> str:
     """The reverse of `name`'s folding: a second `{id}` becomes `{id2}`."""
     first, *rest = path.split("{id}")

@@ -243,6 +243,15 @@ def test_literal_placeholders_and_leftovers():
     tape = redactor(guest="ann@example.org")
     stored = tape.redact({"password": "[private:guest]", "to": "b@example.com"})
     assert stored.literal == ("[private:guest]",) and stored.changed
+    for mark in ("[private:other]", "[private:staff_no:0123456789abcdef]"):
+        assert not tape.redact(
+            {"password": mark, "a": f"https://ann:{mark}@host/?token={mark}", "b": f"pwd={mark}"}
+        ).changed
+        lines = [("authorization", f"Bearer {mark}"), ("cookie", f"a={mark}"), ("x-api-key", mark)]
+        assert not tape.head(f"GET /?api_key={mark}", lines).changed
+        mixed = tape.redact({"password": f"{mark} hunter22"}).text
+        assert mark in mixed and "hunter22" not in mixed
+    assert "4111" not in tape.redact({"password": "[private:4111111111111111]"}).text
     assert tape.leftovers(json.loads(stored.text)) == []
     assert tape.leftovers(["ann@example.org", {"cvv": "123"}]) == ["guest", "secret"]
 

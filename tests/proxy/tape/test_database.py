@@ -1,4 +1,5 @@
 import asyncio
+import contextlib
 import json
 import re
 import time
@@ -10,6 +11,7 @@ from calltape_proxy.errors import SetupError
 from calltape_proxy.key import Key
 from calltape_proxy.tape import database, reader
 from calltape_proxy.tape.database import Tape, open_tape
+from calltape_proxy.tape.failures import TapeUnavailable
 from calltape_proxy.tape.location import Location
 from calltape_proxy.tape.reader import Filter
 from calltape_proxy.tape.recorder import Recorder
@@ -137,3 +139,36 @@ async def test_the_documented_queries(recorder, tape):
         [(talk.id, 3, "create_booking")],
         [("r1", 240)],
     ]
+
+
+@pytest.mark.parametrize("landed", [True, False])
+async def test_recording_goes_on_whole_after_a_commit_that_was_not_acknowledged(recorder, tape, monkeypatch, landed):
+    write = tape.write
+
+    @contextlib.asynccontextmanager
+    async def cut_off(patience):
+        async with write(patience) as connection:
+            yield connection
+            if not landed:
+                raise TapeUnavailable("The connection was lost.")
+        raise TapeUnavailable("The connection was lost.")
+
+    talk = await Talk(recorder).call("first")
+    answer = talk.exchange
+
+    async def answer_as_the_tape_fails(message, emit):
+        monkeypatch.setattr(tape, "write", cut_off)
+        await answer(message, emit)
+        monkeypatch.undo()
+
+    talk.exchange = answer_as_the_tape_fails
+    await talk.call("second")
+    talk.exchange = answer
+    recording = await (await talk.call("third")).end()
+    assert [(call.name, call.outcome) for call in recording.calls] == [
+        ("first", "ok"),
+        ("second", "ok"),
+        ("third", "ok"),
+    ]
+    assert len(recording.messages) == 6
+    assert (await verify(tape)).problems == []
