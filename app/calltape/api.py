@@ -28,12 +28,10 @@ from calltape_proxy.pipeline.proxy import Proxy
 from calltape_proxy.tape.location import Location
 from calltape_proxy.tape.recorder import Recorder
 from calltape_proxy.tape.records import Recording as Recording
-from calltape_proxy.target import Target
 from calltape_proxy.transport import server
-from calltape_proxy.transport.connections import Connections
-from calltape_proxy.transport.host import Host
 from calltape_proxy.transport.listener import Listener
 from calltape_replay.playback.misses import Miss
+from calltape_replay.playback.mount import PlaybackMount
 from calltape_replay.playback.service import Playback
 from calltape_replay.scenario.driver import Driver
 from calltape_replay.scenario.loading import find_scenarios
@@ -98,8 +96,6 @@ def playback(
     """Serves a recording on a free port of loopback. `config` may add faults; `ignore` names arguments to pass over."""
     recording = session if isinstance(session, Recording) else load_session(session, tape=tape)
     settings = load_config(Path(config), secrets=False) if config else Config()
-    is_api, address = recording.session.protocol == "api", f"playback:{recording.session.id}"
-    target = Target(recording.session.service, ServiceConfig(api=address) if is_api else ServiceConfig(url=address))
     ready: Future[PlaybackServer] = Future()
     done = threading.Event()
 
@@ -108,12 +104,11 @@ def playback(
         await recorder.tape()
         proxy = Proxy(settings, recorder, origin="playback")
         player = Playback(recording, proxy.redactor, ignore=ignore)
-        # An API's client has no handshake to start over with, so all its requests are one conversation.
-        host = Host(Connections(proxy, target, None), lambda _: player if is_api else player.fresh())
-        listener = Listener(proxy, {"": host})
+        mount = PlaybackMount(proxy, player)
+        listener = Listener(proxy, {"": mount})
         with server.bind("127.0.0.1", 0) as listening:
             async with server.serving(listener, listening) as origin:
-                ready.set_result(PlaybackServer(origin if is_api else f"{origin}/mcp", player.misses))
+                ready.set_result(PlaybackServer(origin if mount.is_api else f"{origin}/mcp", player.misses))
                 await asyncio.to_thread(done.wait)
                 await listener.close()
         await recorder.close()

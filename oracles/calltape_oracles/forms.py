@@ -18,11 +18,12 @@ _TIME_KEY = re.compile(
     r"(^|_)(at|ts|[acm]?time|timestamp|now|created|updated|modified|accessed|expires|expiry|uptime|elapsed|took|latency"
     r"|ms|ns|expires_in)$"
 )
+_AMOUNT_KEY = re.compile(r"(^|_)(price|cost|amount|cents|total|fee|tax|quantity|qty)(_|$)")
 _CLOCK = r"\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _ZONE = r"(?: ?(?:Z|UTC|GMT)?[+-]\d\d:?\d\d| ?Z| UTC| GMT)?(?: \([A-Za-z ]+\))?"
-_DAY = r"\d{4}-\d\d-\d\d"
+DAY = r"\d{4}-\d\d-\d\d"
 _TIMES = (
-    rf"{_DAY}[T ]{_CLOCK}{_ZONE}",
+    rf"{DAY}[T ]{_CLOCK}{_ZONE}",
     rf"[A-Z][a-z]{{2}},? +(?:\d\d? [A-Z][a-z]{{2}}|[A-Z][a-z]{{2}} +\d\d?)(?: \d{{4}})? {_CLOCK}(?: \d{{4}})?{_ZONE}",
     r"\d\d:\d\d:\d\d(?:\.\d+)?",
 )
@@ -30,7 +31,7 @@ _TIME = re.compile("|".join(_TIMES))
 _UUID = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 _WORD = r"[\w-]+"
 _PIECE = re.compile(
-    rf"(?P<kept>{PLACEHOLDER.pattern})|(?P<time>{_TIME.pattern})|(?P<day>\b{_DAY}\b)|(?P<uuid>{_UUID})"
+    rf"(?P<kept>{PLACEHOLDER.pattern})|(?P<time>{_TIME.pattern})|(?P<day>\b{DAY}\b)|(?P<uuid>{_UUID})"
     r"|(?P<count>(?:(?<=#)|(?<=\b[Ii][Dd] )|(?<=\b[Ii][Dd]=)|(?<=\b[Ii][Dd]: )|(?<=s/)|(?<=127\.0\.0\.1:))\d+\b)"
     r"|(?P<word>\w[\w-]*)",
     re.ASCII,
@@ -67,6 +68,10 @@ def is_id_key(key: str) -> bool:
     return _ID_KEY.search(folded(key)) is not None
 
 
+def is_amount_key(key: str) -> bool:
+    return _AMOUNT_KEY.search(folded(key)) is not None
+
+
 def is_time(key: str, value: Json) -> bool:
     if isinstance(value, str):
         return _TIME.fullmatch(value) is not None
@@ -79,7 +84,7 @@ def is_time(key: str, value: Json) -> bool:
 
 def is_clock(key: str, value: Json) -> bool:
     """Whether it is the present time, as opposed to one that somebody chose."""
-    day = re.match(_DAY, value) if isinstance(value, str) else None
+    day = re.match(DAY, value) if isinstance(value, str) else None
     return is_time(key, value) and (day is None or _is_about_today(day[0]))
 
 
@@ -171,9 +176,9 @@ def _text_form(text: str, stable: Collection[Json] | None) -> str:
 def _piece_form(piece: re.Match[str]) -> str | None:
     text = piece[0]
     if piece["time"]:
-        return rf"{_DAY}[T ]\d\d:.+" if re.match(_DAY, text) else r".*\d\d:\d\d.*"
+        return rf"{DAY}[T ]\d\d:.+" if re.match(DAY, text) else r".*\d\d:\d\d.*"
     if piece["day"]:
-        return _DAY if _is_about_today(text) else None
+        return DAY if _is_about_today(text) else None
     if piece["count"] or (text.isdecimal() and len(text) > 9 and is_time("", int(text[:19]))):
         return r"\d+"
     numbered = re.fullmatch(r"[A-Za-z]{1,12}(_\d+|-\d{3,}|[_-](?=.*\d)[0-9A-Za-z]{4,}|_[a-f]{6,})|[A-Z]{1,4}-\d+", text)

@@ -6,6 +6,7 @@ from typing import Any
 from msgspec import Struct
 
 from calltape_oracles import leaks
+from calltape_oracles.diff.made import made_by
 from calltape_oracles.diff.values import Change, Comparer, Status, align, shape
 from calltape_oracles.forms import is_fresh
 from calltape_oracles.leaks.places import keyless
@@ -46,7 +47,7 @@ class Comparison(Struct):
 
 def compare(a: Recording, b: Recording) -> Comparison:
     """A catalogue or a state is compared only where both sessions hold one."""
-    comparer = Comparer(_given(a) & _given(b))
+    comparer = Comparer(_given(a) & _given(b), (made_by(a), made_by(b)))
     calls = _calls(a.calls, b.calls, comparer)
     tools, states = (a.catalogue(), b.catalogue()), (_state(a), _state(b))
     catalogue = list(Comparer(None).changes(*tools)) if all(tools) else []

@@ -1,6 +1,6 @@
 """How two values differ, where a fresh id, a time or another value of one private kind is no difference."""
 
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Collection, Hashable, Iterator, Sequence
 from contextlib import suppress
 from difflib import SequenceMatcher
 from itertools import zip_longest
@@ -8,6 +8,7 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from calltape_oracles.diff.made import names_one
 from calltape_oracles.forms import expectation
 from calltape_oracles.leaks.places import keyless
 from calltape_proxy import match, pointer
@@ -35,11 +36,12 @@ def shape(value: Json) -> str:
 class Comparer:
     """`lasting` holds the ids that both sessions know: taking one for another is a choice, and so a change.
 
-    With None, every id and time counts.
+    With None, every id and time counts. `made` holds the ids that each session's own writes gave out.
     """
 
-    def __init__(self, lasting: frozenset[str] | None) -> None:
-        self._lasting = lasting
+    def __init__(self, lasting: frozenset[str] | None, made: Sequence[Collection[str | int]] = ((), ())) -> None:
+        self._lasting, self._made = lasting, made
+        self._fresh = {one for one in {*made[0]} ^ {*made[1]} if isinstance(one, str)} - (lasting or set())
 
     def changes(self, a: Json, b: Json, path: pointer.Path = ()) -> Iterator[Change]:
         if a is MISSING or b is MISSING:
@@ -64,8 +66,11 @@ class Comparer:
             a, b = (text.replace("[private:", "<private:") for text in (a, b))
         elif self._lasting is None or not {type(a), type(b)} <= {int, float, jsontext.Number}:
             return jsontext.canonical(a) == jsontext.canonical(b)
+        elif a in self._made[0] and b in self._made[1] and names_one(key):
+            return True
         # One sample may not look like an id, so it is enough that either does.
-        return a == b or any(match.matches(expectation(one, key), other) is True for one, other in ((a, b), (b, a)))
+        forms = ((expectation(one, key, fresh=self._fresh), other) for one, other in ((a, b), (b, a)))
+        return a == b or any(match.matches(form, other) is True for form, other in forms)
 
     def _fields(self, a: dict[str, Json], b: dict[str, Json], path: pointer.Path) -> Iterator[Change]:
         unmatched = [key for key in b if key not in a]

@@ -80,7 +80,7 @@ def _spliced(text: str, edit: Edit) -> str:
     spell = _json if as_json else _flow
     is_block = not parent.flow_style and isinstance(parent, MappingNode)
     indent = parent.value[0][0].start_mark.column if is_block else 0
-    below = _block(edit.value, indent + 2, len(str(last))) if is_block else f" {spell(edit.value)}"
+    below = block(edit.value, indent + 2, len(str(last))) if is_block else f" {spell(edit.value)}"
     try:
         key, node = _child(parent, last)
     except KeyError:
@@ -133,15 +133,15 @@ def _scalars(node: Node) -> Iterator[Node]:
             yield from _scalars(part)
 
 
-def _block(value: Json, indent: int, taken: int = 0) -> str:
+def block(value: Json, indent: int, taken: int = 0) -> str:
     """What follows a colon or a dash: on the same line if it fits."""
     flow = _flow(value)
     if not isinstance(value, dict | list) or not value or indent + taken + len(flow) <= _WIDTH:
         return f" {flow}"
     margin = "\n" + " " * indent
     if isinstance(value, list):
-        return "".join(f"{margin}- {_block(item, indent + 2).lstrip()}" for item in value)
-    return "".join(f"{margin}{_flow(key)}:{_block(item, indent + 2, len(key))}" for key, item in value.items())
+        return "".join(f"{margin}- {block(item, indent + 2).lstrip()}" for item in value)
+    return "".join(f"{margin}{_flow(key)}:{block(item, indent + 2, len(key))}" for key, item in value.items())
 
 
 def _flow(value: Json) -> str:

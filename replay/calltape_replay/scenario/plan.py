@@ -1,5 +1,6 @@
 """Settles a scenario's configuration and target, before anything runs."""
 
+import dataclasses
 import os
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
@@ -10,6 +11,7 @@ from urllib.parse import urlsplit
 import msgspec
 from msgspec.structs import replace
 
+from calltape_oracles.state.format import Source
 from calltape_proxy.config import Config, Rule, ServiceConfig, When
 from calltape_proxy.errors import SetupError
 from calltape_proxy.files.config import load_config
@@ -78,6 +80,7 @@ class Planner:
         # A service that is given in place of the scenario's own is already running.
         replaced = own is not None and own.address != target.address and "{port}" in str(own.address)
         config = replace(config, faults=[*scenario.faults, *config.faults])
+        file = _following(file, own.url, target.url) if own and own.url and target.url and not replaced else file
         return Plan(file, config, target, account, None if replaced else scenario.start)
 
     def _load(self, path: Path | None) -> Config:
@@ -133,6 +136,25 @@ def _described(target: Target, own: ServiceConfig) -> Target:
     given = target.settings
     openapi, website = given.openapi or (given.api and own.openapi), given.website or bool(given.page and own.website)
     return Target(target.name, replace(given, openapi=openapi, website=website))
+
+
+def _following(file: ScenarioFile, own: str, given: str) -> ScenarioFile:
+    """A state or a reset at the service's own origin moves with it, or one build would be judged by another's state."""
+    old, new = urlsplit(own), urlsplit(given)
+    if old[:2] == new[:2] or new.scheme == "file":
+        return file
+
+    def moved(source: Source) -> Source:
+        address = urlsplit(source.http or "")
+        # What may be a credential stays with its origin, unless it stays on this machine.
+        if address[:2] != old[:2] or ((source.headers or address.query) and is_remote(given)):
+            return source
+        return replace(source, http=address._replace(scheme=new.scheme, netloc=new.netloc).geturl())
+
+    scenario = file.scenario
+    state = {name: moved(source) for name, source in scenario.state.items()}
+    reset = scenario.reset and moved(scenario.reset)
+    return dataclasses.replace(file, scenario=replace(scenario, state=state, reset=reset))
 
 
 def _own_target(file: ScenarioFile, config: Config) -> Target | None:

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import secrets
-import tempfile
 import time
 from collections.abc import AsyncIterator, Callable, Coroutine, Sequence
 from pathlib import Path
@@ -100,7 +99,8 @@ class Runner:
                     config = reading_only(config)
                 approver = ScriptedApprover(file.scenario.approvals)
                 proxy = Proxy(config, self._recorder, origin="run", approver=approver, redactor=redactor)
-                trial = Trial(plan, self._terms, proxy, target, variables, self._attachments())
+                attachments = self._recorder.location.attachments / secrets.token_hex(6)
+                trial = Trial(plan, self._terms, proxy, target, variables, attachments)
                 await trial.run(result)
             if self._terms.update:
                 result.updated = trial.edits is not None
@@ -138,11 +138,6 @@ class Runner:
         if (key := jsontext.dump(config)) not in self._redactors:
             self._redactors[key] = Redactor(self._recorder.key, config)
         return self._redactors[key]
-
-    def _attachments(self) -> Path:
-        """A folder beside the tape, made only when something is put in it."""
-        tape = self._recorder.location.path
-        return (tape.parent if tape else Path(tempfile.gettempdir())) / "attachments" / secrets.token_hex(6)
 
 
 async def all_of(work: Sequence[Coroutine[Any, Any, T]]) -> list[T]:

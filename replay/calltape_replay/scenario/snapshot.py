@@ -1,7 +1,7 @@
 """A source's stored changes: what `--update` writes down, and the check that a run made those and no others."""
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass
 
 from calltape_oracles import forms
@@ -16,7 +16,7 @@ from calltape_proxy.pointer import MISSING
 from calltape_proxy.wire.jsontext import Json
 
 _RUNNING = "balance|remaining|left|stock|available|seq|sequence|number|no|index|position|version|revision"
-_IN_A_ROW = re.compile(rf"(^|_)({_RUNNING})(_after|_before)?$|^balance")
+_IN_A_ROW = re.compile(rf"(^|_)({_RUNNING})(_after|_before)?$|^balance|^(n|nr|num)$")
 _TALLY = re.compile(rf"(^|_)({_RUNNING}|count|counter|n|num|next|size)(_|$)")
 
 
@@ -48,6 +48,7 @@ class Snapshot:
     timeline: Timeline
     expectation: Callable[[Json, str], Json]
     varies: Callable[[str], bool]
+    counts: Collection[tuple[str, Json]]  # numbers that were seen to run on, each with its key
 
     def entries(self) -> list[Json]:
         """Relative to the first reading, so that they hold on a service that is never reset."""
@@ -59,7 +60,8 @@ class Snapshot:
         if not isinstance(pattern, dict):
             return pattern
         numbers = (name for name, item in pattern.items() if isinstance(item, int | float) and type(item) is not bool)
-        return pattern | {name: {"$type": "number"} for name in numbers if _IN_A_ROW.search(forms.folded(name))}
+        running = (n for n in numbers if (n, pattern[n]) in self.counts or _IN_A_ROW.search(forms.folded(n)))
+        return pattern | {name: {"$type": "number"} for name in running}
 
     def changed_row(self, old: Json, new: Json, key: str) -> Json:
         if not (isinstance(old, dict) and isinstance(new, dict)):

@@ -166,7 +166,7 @@ class Trial:
         if self._terms.driver or self._terms.script:
             # A check that refers to a step then means the agent's last good call of that step's tool.
             for step in self._scenario.steps:
-                for call in self._calls:
+                for call in (call for call in self._calls if "page" not in call.marks):
                     if call.outcome == "ok" and is_named(step.call, self._stage.target.name, call.name):
                         reply = Message.of({"result": call.result})
                         self._references.results[step.id or ""] = Result(call.arguments, reply)

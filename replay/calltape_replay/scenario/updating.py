@@ -11,11 +11,12 @@ from calltape_proxy import pointer
 from calltape_proxy.config import names_tool
 from calltape_proxy.pointer import MISSING
 from calltape_proxy.wire.jsontext import Json
-from calltape_replay.scenario import references, snapshot
+from calltape_replay.scenario import snapshot
 from calltape_replay.scenario.editing import Edit
 from calltape_replay.scenario.format import ScenarioCheck, Step
 from calltape_replay.scenario.judging import Judge
 from calltape_replay.scenario.loading import STATE_MATCHERS, STEP_MATCHERS
+from calltape_replay.scenario.novelty import Novelty, literals
 from calltape_replay.scenario.steps import Script, is_expected, observed
 
 
@@ -25,13 +26,18 @@ class Update:
     def __init__(self, judge: Judge, script: Script, variables: list[str]) -> None:
         self._judge, self._script, self._lens = judge, script, judge.lens
         self._fresh = {*variables, *map(str, judge.references.fresh.values())}
-        written = [leaf for step in judge.scenario.steps for leaf in _literals(step.arguments)]
+        steps = judge.scenario.steps
+        written = [leaf for step in steps for _, leaf in literals(step.arguments) if isinstance(leaf, str)]
         self._stable = {leaf for leaf in written if not any(len(one) > 3 and one in leaf for one in self._fresh)}
         for result in judge.references.results.values():
             for path, leaf in pointer.leaves(result.data):
                 key = next((part for part in reversed(path) if isinstance(part, str)), "")
                 if isinstance(leaf, str) and forms.is_id_key(key) and forms.is_fresh(key, leaf):
                     self._fresh |= {leaf} - self._stable
+        ends = [(one.readings[0].value, one.readings[-1].value) for one in judge.timelines.values()]
+        novelty = Novelty(steps, judge.references.results, ends)
+        self._fresh |= novelty.texts
+        self._counts = novelty.numbers
         moved = [
             c for one in judge.timelines.values() for c in one.changes(one.readings[0].value, one.readings[-1].value)
         ]
@@ -51,7 +57,7 @@ class Update:
                 self._add(check.id or "", self._check(check, ("checks", index)))
         for name, timeline in judge.timelines.items():
             if f"changes:{name}" in unmet - kept or name not in scenario.changes:
-                entries = snapshot.Snapshot(timeline, self._expectation, self._varies).entries()
+                entries = snapshot.Snapshot(timeline, self._expectation, self._varies, self._counts).entries()
                 entries = [entry | {"at": forms.escaped(entry["at"])} for entry in entries]
                 self._add(f"changes:{name}", iter([Edit(("changes", name), entries)]))
         if "exposed" in unmet - kept or scenario.exposed is None:
@@ -87,7 +93,10 @@ class Update:
             return
         timeline, resolved, name = judge.timelines[check.state], judge.resolved(check), places.last_key(check.at)
         before, after = states.sides(resolved, *states.span(timeline, check.during), self._lens)
-        rows, shot = compare_rows(before, after), snapshot.Snapshot(timeline, self._expectation, self._varies)
+        rows, shot = (
+            compare_rows(before, after),
+            snapshot.Snapshot(timeline, self._expectation, self._varies, self._counts),
+        )
         for key in STATE_MATCHERS:
             written, pattern = getattr(check, key), getattr(resolved, key)
             alone = type(check)(at=check.at, where=resolved.where, **{key: pattern})
@@ -150,11 +159,3 @@ class Update:
             return True
         numbered = name[-1:].isdigit() and not (name.isidentifier() and name[-2:-1].isalpha() and len(name) > 4)
         return name not in self._stable and (name in self._fresh or numbered or forms.is_fresh("", name))
-
-
-def _literals(value: Json) -> Iterator[str]:
-    if isinstance(value, str):
-        yield value
-    elif isinstance(value, dict | list) and not references.kind(value):
-        for item in places.rows(value):
-            yield from _literals(item)

@@ -9,10 +9,13 @@ from calltape_oracles import forms
 from calltape_proxy import log, pointer
 from calltape_proxy.config import Config
 from calltape_proxy.errors import SetupError
+from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.tape.records import Recording, timestamp
+from calltape_proxy.wire import jsontext
+from calltape_replay.evals.harvest import prompts
 from calltape_replay.playback.http import recorded_head
-from calltape_replay.scenario.editing import _block as block
-from calltape_replay.scenario.writing import calls, service, steps
+from calltape_replay.scenario.editing import block
+from calltape_replay.scenario.writing import calls, exposures, service, steps
 from calltape_replay.scenario.writing.expectations import Expectations
 from calltape_replay.scenario.writing.links import Linker
 
@@ -55,6 +58,8 @@ def scenario_text(
     ]
 
     top: dict[str, Any] = {"version": 1, "name": name or session.label or f"{session.service}-{session.id[:6]}"}
+    if said := prompts(recording):
+        top |= {"goal": said[0]} | ({"replies": said[1:]} if said[1:] else {})
     top |= service.locate(session, config, config_path, folder or Path.cwd())
     if session.service not in config.services:
         if "target" not in top:
@@ -65,10 +70,12 @@ def scenario_text(
             notes.append(f"The session sent {', '.join(sorted(credentials))}. Give `calltape run` a --header for it.")
     if config == Config() and any(not one.call.sent for one in played):
         notes.append("calltape refused some of these calls. Run with the same --config, or they will go out.")
+    elif config == Config() and any(_was_configured(one) for one in played):
+        notes.append("The session was recorded under a configuration. Give `calltape run` the same --config.")
     if not any(one.succeeded for one in played):
         top["doubt"] = _ONLY_ERRORS
         warn(_ONLY_ERRORS)
-    if answers := calls.approvals(played):
+    if answers := calls.approvals(recording, played):
         top["approvals"] = answers
     for note in notes:
         warn(note)
@@ -84,7 +91,14 @@ def scenario_text(
     lines.append("steps:")
     for step in forms.escaped(written):
         lines += [("    " if at else "  - ") + _entry(key, value, 4) for at, (key, value) in enumerate(step.items())]
+    lines += _comment("A personal or secret value that the service shows anywhere else fails the run.")
+    lines.append(_entry("exposed", forms.escaped(exposures.known(recording, played, linker.scoped)), 0))
     return "\n".join(lines) + "\n"
+
+
+def _was_configured(played: calls.Played) -> bool:
+    marks = PLACEHOLDER.finditer(jsontext.dump_text([played.call.arguments, played.call.result]))
+    return played.call.approval is not None or any(not mark[2] for mark in marks)
 
 
 def _entry(key: str, value: Any, indent: int) -> str:

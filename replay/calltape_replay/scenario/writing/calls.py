@@ -65,7 +65,7 @@ def choose(recording: Recording) -> tuple[list[Played], list[str]]:
     added = dict(parse_qsl(recording.session.target.partition("?")[2])) if recording.session.protocol == "api" else {}
     began = 0.0
     for take in cut(recording):
-        if (call := take.call) is None:
+        if (call := take.call) is None or "page" in call.marks:  # a page will make its own calls again
             continue
         if reason := _obstacle(take, call):
             left_out.append(f"Call {call.seq}, {call.name}, is left out: {reason}.")
@@ -86,10 +86,11 @@ def choose(recording: Recording) -> tuple[list[Played], list[str]]:
     return chosen, left_out
 
 
-def approvals(calls: list[Played]) -> list[Json]:
+def approvals(recording: Recording, calls: list[Played]) -> list[Json]:
     """In order, since the runner uses them so. Nobody answering in time comes to the same as a denial."""
     by_tool: dict[str, list[Json]] = {}
-    for call in (played.call for played in calls):
+    steps = {played.call.seq for played in calls}
+    for call in (call for call in recording.calls if call.seq in steps or "page" in call.marks):
         if call.approval or call.outcome == "expired":
             reason = {"reason": call.approval.reason} if call.approval and call.approval.reason else {}
             answer = {"tool": call.name, "answer": call.approval.answer if call.approval else "deny", **reason}

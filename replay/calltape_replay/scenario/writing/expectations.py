@@ -46,6 +46,8 @@ class Expectations:
         for played in calls:
             self._readings[_subject(played)].append(played)
         self._things = {words.call_nouns(played.call.name) for played in calls if played.writes} - {frozenset()}
+        self._dated = any(re.search(forms.DAY, jsontext.dump_text(played.arguments)) for played in calls)
+        self._relative_days: set[str] = set()
         self._handed_out: set[str] = set()
         self._played = calls[0]
         self._sent: set[Json] = set()
@@ -159,6 +161,10 @@ class Expectations:
             return text
         if text in linker.made or self._is_new_code(text, key) or (text.isdecimal() and path in played.picked):
             return {"$type": "string"}
+        if played.writes and not self._dated and re.fullmatch(forms.DAY, text):
+            self._relative_days.add(text)  # nobody chose a day, so it is counted from today
+        if text in self._relative_days:
+            return {"$pattern": f"^{forms.DAY}$"}
         lines = [line for line in text.splitlines() if line.strip()]
         is_listing = self._shared and not played.writes and key in _SENTENCES and played.succeeded
         if text in linker.written or (len(lines) <= 1 and len(text) <= _LENGTH and not is_listing):

@@ -148,6 +148,7 @@ class Linker:
             or (" " not in text and not origin.listed and origin.played.writes and (as_id or origin.is_id))
             or (text.isalpha() and origin.is_id and not origin.within and forms.is_fresh(origin.key, text))
             or (text.isalpha() and len(text) > 5 and origin.played.writes and forms.is_fresh("id", text))
+            or (text.isalpha() and len(text) > 2 and not origin.listed and _is_handed_out(origin, key, text))
         ]
         return fitting[0] if fitting else None
 
@@ -240,6 +241,12 @@ def _is_handed_on(origin: Origin, key: str, rare: bool) -> bool:
     if not played.writes or origin.listed or origin.within or origin.key in played.arguments:
         return False
     return (rare or origin.key == key) and not (words.names_quantity(origin.key) or words.names_quantity(key))
+
+
+def _is_handed_out(origin: Origin, key: str, word: str) -> bool:
+    """Random letters may look like a word. If it is one after all, the link finds that same word again."""
+    named = bool(words.nouns(key) & origin.nouns)
+    return not words.names_state(key) and (named or (origin.played.writes and len(word) > 3))
 
 
 def _is_in_url(played: Played, value: Json) -> bool:

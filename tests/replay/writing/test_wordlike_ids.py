@@ -1,0 +1,78 @@
+"""From a recording to a scenario and its stored changes, where nothing in a value's look says that it is fresh."""
+
+import json
+import urllib.request
+
+import pytest
+from msgspec.structs import replace
+
+import calltape
+from calltape_oracles.diff import compare
+from calltape_replay.scenario.loading import load_scenario
+from calltape_replay.scenario.writing import scenario_text
+from tests.replay.writing.lender import Lender
+
+
+@pytest.fixture
+def lenders():
+    both = Lender(), Lender()
+    yield both
+    for one in both:
+        one.shutdown()
+        one.server_close()
+
+
+@pytest.fixture
+def recording(ws, lenders, monkeypatch):
+    monkeypatch.setenv("XDG_CONFIG_HOME", ws.env["XDG_CONFIG_HOME"])
+    proxy = ws.start("proxy", "--listen", "127.0.0.1:0", "--api", lenders[0].url)
+    origin = proxy.address()
+
+    def send(path, **body):
+        data = json.dumps(body).encode() if body else None
+        with urllib.request.urlopen(
+            urllib.request.Request(origin + path, data, {"Content-Type": "application/json"})
+        ) as reply:
+            return json.load(reply)
+
+    send("/loans")
+    send("/loans", voucher=send("/holds", book="dune")["message"].split()[3], email="ann@corp-mail.com")
+    proxy.stop()
+    return ws.recording()
+
+
+def test_it_passes_unedited_anywhere_and_still_catches_bad_builds(ws, lenders, recording):
+    (path := ws.folder / "made.yaml").write_text(scenario_text(recording, state=f"{lenders[0].url}/state"))
+
+    def run(**options):
+        return calltape.run_scenarios(path, tape=ws.tape, **options)
+
+    def problems(**options):
+        return [(check.id, check.detail) for one in run(**options).scenarios for check in one.problems]
+
+    assert run().exit_status == 3
+    assert run(update=True).exit_status == 0
+    assert problems(runs=5) == []
+    first, second = (calltape.load_session(one.session, tape=ws.tape) for one in run(runs=2).scenarios)
+    assert [change.path for pair in compare(first, second).calls[1:] for change in pair.changes] == ["/data/due"]
+
+    # The state is read where the TARGET is, and not where the recording was made.
+    assert problems(api=lenders[1].url, runs=2) == []
+    for build, check, words in [
+        ("status", "changes:service", '/status is "due", not "out"'),
+        ("price", "changes:service", "/cents is 301, not 300"),
+        ("leak", "exposed", "a new email at /clerk"),
+    ]:
+        lenders[1].build = build
+        [(id_, detail)] = problems(api=lenders[1].url)
+        assert (id_, words in detail) == (check, True), detail
+
+
+def test_a_pages_own_call_is_no_step_and_a_prompt_is_the_goal(ws, recording):
+    recording.calls[-1].marks.append("page")
+    said = [replace(recording.messages[0], kind="prompt", body=text, call=None) for text in ("Lend me Dune.", "Yes.")]
+    recording.messages.extend(said)
+    (path := ws.folder / "made.yaml").write_text(scenario_text(recording))
+    scenario = load_scenario(path).scenario
+    assert [step.call for step in scenario.steps] == ["GET /loans", "POST /holds"]
+    assert (scenario.goal, scenario.replies) == ("Lend me Dune.", ["Yes."])
