@@ -2,7 +2,8 @@
 
 import pytest
 
-from calltape.demo.shop.counter import BUILDS, Declined, Shop
+from calltape.demo.declined import Declined
+from calltape.demo.shop.counter import BUILDS, Shop
 
 
 @pytest.mark.parametrize(("build", "orders"), [("good", 1), ("double-submit", 2)])

@@ -2,6 +2,7 @@
 
 import re
 
+from calltape.demo.declined import Declined
 from calltape.demo.hotel.store import Row, Store
 
 ROOMS: dict[str, Row] = {
@@ -10,10 +11,6 @@ ROOMS: dict[str, Row] = {
     "family-suite": {"name": "Family suite", "sleeps": 4, "nightly_rate": 310},
 }
 CURRENCY = "USD"
-
-
-class Declined(Exception):
-    """The hotel will not do this. The text says what to do instead."""
 
 
 class Hotel:

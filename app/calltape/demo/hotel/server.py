@@ -1,23 +1,17 @@
-"""The hotel as an MCP server, with a state endpoint that agents are not told of."""
+"""The hotel as an MCP server."""
 
-import json
-from collections.abc import Callable
 from datetime import date
 from pathlib import Path
-from typing import Annotated, ParamSpec
+from typing import Annotated
 
 from mcp.server.mcpserver import Context, MCPServer
-from mcp.types import CallToolResult, TextContent, ToolAnnotations
+from mcp.types import CallToolResult, ToolAnnotations
 from pydantic import Field
-from starlette.requests import Request
-from starlette.responses import JSONResponse
-from starlette.routing import Route
 
-from calltape.demo.hotel.desk import Declined, Hotel
+from calltape.demo.hotel.desk import Hotel
 from calltape.demo.hotel.shapes import Booking, Cancellation, Guest, Quote, Receipt, Rooms
-from calltape.demo.hotel.store import Row
+from calltape.demo.serving import reply
 
-P = ParamSpec("P")
 BookingId = Annotated[str, Field(description="A booking_id from create_booking.")]
 
 _TOKENS = {"demo-token-alice": "alice", "demo-token-bob": "bob"}
@@ -26,15 +20,6 @@ _READ = ToolAnnotations(read_only_hint=True, open_world_hint=False)
 _BOOK = ToolAnnotations(read_only_hint=False, destructive_hint=False, idempotent_hint=False, open_world_hint=False)
 _CANCEL = ToolAnnotations(read_only_hint=False, destructive_hint=True, idempotent_hint=True, open_world_hint=False)
 _SEND = ToolAnnotations(read_only_hint=False, destructive_hint=False, idempotent_hint=False, open_world_hint=True)
-
-
-def _reply(action: Callable[P, Row], *args: P.args, **kwargs: P.kwargs) -> CallToolResult:
-    """Built by hand, since the SDK would tidy away the extra or missing field of a bad build."""
-    try:
-        data = action(*args, **kwargs)
-    except Declined as reason:
-        return CallToolResult(content=[TextContent(text=str(reason))], is_error=True)
-    return CallToolResult(content=[TextContent(text=json.dumps(data, ensure_ascii=False))], structured_content=data)
 
 
 def make_server(hotel: Hotel, default_account: str) -> MCPServer:
@@ -51,7 +36,7 @@ def make_server(hotel: Hotel, default_account: str) -> MCPServer:
         guests: Annotated[int, Field(ge=1, description="How many people will share the room.")],
     ) -> Annotated[CallToolResult, Rooms]:
         """List the rooms that sleep this many guests, cheapest first, with their nightly rates."""
-        return _reply(hotel.search_rooms, guests)
+        return reply(hotel.search_rooms, guests)
 
     @server.tool(title="Get a quote", annotations=_READ, meta={"ui": {"resourceUri": _QUOTE_APP}})
     async def get_quote(
@@ -61,7 +46,7 @@ def make_server(hotel: Hotel, default_account: str) -> MCPServer:
         nights: Annotated[int, Field(ge=1, le=30, description="The length of the stay.")] = 2,
     ) -> Annotated[CallToolResult, Quote]:
         """Get the total price of a stay in one room, with a quote_id for it. Asking is free."""
-        return _reply(hotel.get_quote, account(context), room_id, check_in.isoformat(), nights)
+        return reply(hotel.get_quote, account(context), room_id, check_in.isoformat(), nights)
 
     @server.tool(title="Book a room", annotations=_BOOK)
     async def create_booking(
@@ -72,12 +57,12 @@ def make_server(hotel: Hotel, default_account: str) -> MCPServer:
     ) -> Annotated[CallToolResult, Booking]:
         """Book a quoted stay and charge its total. A repeat books again unless it has the same idempotency_key."""
         guest = guest or Guest()
-        return _reply(hotel.create_booking, account(context), quote_id, guest.name, guest.email, idempotency_key)
+        return reply(hotel.create_booking, account(context), quote_id, guest.name, guest.email, idempotency_key)
 
     @server.tool(title="Look up a booking", annotations=_READ)
     async def get_booking(context: Context, booking_id: BookingId) -> Annotated[CallToolResult, Booking]:
         """Look up the status, dates and guest of one of this account's bookings."""
-        return _reply(hotel.get_booking, account(context), booking_id)
+        return reply(hotel.get_booking, account(context), booking_id)
 
     @server.tool(title="Cancel a booking", annotations=_CANCEL)
     async def cancel_booking(
@@ -86,7 +71,7 @@ def make_server(hotel: Hotel, default_account: str) -> MCPServer:
         refund: Annotated[bool, Field(description="Whether to pay the total back. If false, it is forfeited.")] = True,
     ) -> Annotated[CallToolResult, Cancellation]:
         """Cancel one of this account's bookings. This cannot be undone."""
-        return _reply(hotel.cancel_booking, account(context), booking_id, refund)
+        return reply(hotel.cancel_booking, account(context), booking_id, refund)
 
     @server.tool(title="Send a receipt", annotations=_SEND)
     async def send_receipt(
@@ -95,7 +80,7 @@ def make_server(hotel: Hotel, default_account: str) -> MCPServer:
         to: Annotated[str, Field(description="The email address to send it to.")],
     ) -> Annotated[CallToolResult, Receipt]:
         """Email the receipt for one of this account's bookings."""
-        return _reply(hotel.send_receipt, account(context), booking_id, to)
+        return reply(hotel.send_receipt, account(context), booking_id, to)
 
     @server.resource(_QUOTE_APP, title="Book a quote", mime_type="text/html;profile=mcp-app")
     async def quote_app() -> str:
@@ -103,14 +88,3 @@ def make_server(hotel: Hotel, default_account: str) -> MCPServer:
         return Path(__file__).with_name("quote.html").read_text("utf-8")
 
     return server
-
-
-def state_routes(hotel: Hotel) -> list[Route]:
-    async def state(request: Request) -> JSONResponse:
-        return JSONResponse(hotel.state())
-
-    async def reset(request: Request) -> JSONResponse:
-        hotel.store.clear()
-        return await state(request)
-
-    return [Route("/state", state), Route("/reset", reset, methods=["POST"])]

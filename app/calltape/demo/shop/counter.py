@@ -2,13 +2,10 @@
 
 import re
 
+from calltape.demo.declined import Declined
 from calltape.demo.shop.stock import COUPONS, CURRENCY, PAST_ORDERS, POSTS, PRODUCTS, Row
 
 MOST_OF_ONE_PRODUCT = 99
-
-
-class Declined(Exception):
-    """The shop will not do this. The text says why, or what to do instead."""
 
 
 class Shop:

@@ -9,7 +9,8 @@ from starlette.requests import Request
 from starlette.responses import FileResponse, JSONResponse
 from starlette.routing import Route
 
-from calltape.demo.shop.counter import Declined, Shop
+from calltape.demo.declined import Declined
+from calltape.demo.shop.counter import Shop
 from calltape.demo.shop.stock import Row
 
 DESCRIPTION = Path(__file__).with_name("openapi.yaml")

@@ -9,7 +9,8 @@ from starlette.responses import RedirectResponse, Response
 from starlette.routing import Route
 from starlette.templating import Jinja2Templates
 
-from calltape.demo.shop.counter import Declined, Shop
+from calltape.demo.declined import Declined
+from calltape.demo.shop.counter import Shop
 from calltape.demo.shop.stock import Row
 from calltape.demo.shop.web.api import check_out
 
