@@ -3,7 +3,6 @@
 import contextlib
 import os
 import re
-import shlex
 import tempfile
 from collections.abc import Callable, Iterator
 from fnmatch import fnmatch
@@ -71,13 +70,18 @@ class ScenarioFile(pytest.File):
 class ScenarioItem(pytest.Item):
     def runtest(self) -> None:
         from calltape.api import SetupError, run_scenarios
+        from calltape_proxy.files.variables import split_command
 
         def option(name: str) -> Any:
             return self.config.getoption(f"calltape_{name}")
 
         given = {name: option(name) for name in ("url", "api", "config", "update", "allow_remote")}
         try:
-            report = run_scenarios(self.path, command=shlex.split(option("command") or ""), tape=self._tape(), **given)
+            command = split_command(option("command") or "")
+        except ValueError:
+            raise pytest.fail.Exception("--calltape-command has a quote that is not closed.", pytrace=False) from None
+        try:
+            report = run_scenarios(self.path, command=command, tape=self._tape(), **given)
         except SetupError as error:
             raise pytest.fail.Exception(str(error), pytrace=False) from None
         if report.exit_status:  # what could not be observed is no pass

@@ -5,12 +5,12 @@ import tempfile
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
+from calltape.cli.main import INTERRUPTED
 from calltape.demo.story import tell
 from calltape_proxy import system
 from calltape_proxy.tape.location import Location
 
 EXAMPLE = "calltape demo\ncalltape demo --folder demo --html report.html"
-_INTERRUPTED = 130
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -27,4 +27,4 @@ async def run(args: Namespace) -> int:
     try:
         return 0 if await telling else 1
     except asyncio.CancelledError:
-        return _INTERRUPTED
+        return INTERRUPTED

@@ -8,6 +8,7 @@ from typing import get_args
 
 from calltape_proxy.errors import Outcome
 from calltape_proxy.tape.reader import Filter
+from calltape_proxy.tape.records import Origin
 
 _UNITS = {"s": 1, "m": 60, "h": 3600, "d": 86400, "w": 604800}
 
@@ -40,7 +41,7 @@ def add_filters(parser: ArgumentParser, *, of_sessions: bool = True) -> None:
     if of_sessions:
         add("--service", metavar="NAME", help="sessions with this service")
         add("--label", help="sessions with this label")
-        add("--origin", choices=["live", "playback", "run", "eval", "import"], help="sessions made this way")
+        add("--origin", choices=get_args(Origin), help="sessions made this way")
 
 
 def read_filter(args: Namespace) -> Filter:

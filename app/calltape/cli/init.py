@@ -1,6 +1,5 @@
 """`calltape init`: writes a starter configuration from a service's catalogue."""
 
-import os
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace
@@ -8,7 +7,8 @@ from pathlib import Path
 
 from calltape.cli import output
 from calltape.cli.catalogues import add_listed_target, fetch_catalogue
-from calltape.cli.settings import load_settings, user_config_path
+from calltape.cli.counting import counted
+from calltape.cli.settings import load_settings, named_config, user_config_path
 from calltape.cli.targets import require_target, with_target
 from calltape.clients.starter import Starter
 from calltape_proxy import log
@@ -33,7 +33,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 async def run(args: Namespace) -> int:
-    in_force = Path(args.config or os.environ.get("CALLTAPE_CONFIG") or user_config_path()).expanduser().absolute()
+    in_force = named_config(args) or user_config_path()
     path = None if args.output == "-" else Path(args.output or in_force).expanduser().absolute()
     if path and path.exists() and not args.force:
         raise SetupError(f"{path} exists. Choose another with -o FILE, print with -o -, or replace it with --force.")
@@ -45,7 +45,7 @@ async def run(args: Namespace) -> int:
     named = {
         name.strip().lower(): source.strip() for name, _, source in (one.partition("=") for one in args.header_env)
     }
-    text = starter.text(target.settings, named)
+    text = starter.text(target.settings, named, args.url_env)
     if starter.variables:
         log.say(f"No secret is written down. Set {', '.join(starter.variables)} wherever calltape starts.")
     if path is None:
@@ -53,6 +53,6 @@ async def run(args: Namespace) -> int:
         return 0
     save(path, text.encode())
     option = "" if path == user_config_path() else f" --config {shlex.quote(str(path))}"
-    output.say(f"Wrote {path}, with the {len(catalogue.tools)} tools of {starter.name}.")
+    output.say(f"Wrote {path}, with the {counted(len(catalogue.tools), 'tool')} of {starter.name}.")
     output.say(f"Read it through, then run: calltape check{option}")
     return 0

@@ -13,15 +13,15 @@ from calltape_proxy import log
 from calltape_proxy.errors import ServiceError, SetupError
 
 EXIT_STATUS = "Exit status: 0 passed; 1 a check failed or something was found; 2 wrong usage or set-up; 3 unknown."
+INTERRUPTED = 130
 
 
 class Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         if message.startswith("unrecognized arguments: "):  # the rest may be a service's command, secrets and all
-            word = message.split()[2].partition("=")[0]
-            message = f"'{word}' is not an argument of this command" + "; a service's command goes after --" * (
-                "-" not in word
-            )
+            word = message.split(" ")[2].partition("=")[0]
+            hint = "; a service's command goes after --" if word and "-" not in word else ""
+            message = f"'{word}' is not an argument of this command{hint}"
         raise SetupError(f"{message[0].upper()}{message[1:]}. See `{self.prog} --help`.")
 
 
@@ -84,7 +84,7 @@ def main() -> NoReturn:
         log.say(str(error))
         status = 2
     except KeyboardInterrupt:
-        status = 130
+        status = INTERRUPTED
     except BrokenPipeError:  # as in `calltape tail | head`
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         status = 0

@@ -7,6 +7,7 @@ import msgspec
 
 from calltape.cli import output
 from calltape.cli.catalogues import add_listed_target, fetch_catalogue
+from calltape.cli.counting import counted
 from calltape.cli.settings import load_settings
 from calltape.cli.targets import require_target, with_target
 from calltape_proxy.errors import SetupError
@@ -47,7 +48,7 @@ async def run(args: Namespace) -> int:
         return 0
     for line in lines:
         output.say(line)
-    output.say(f"Pinned {len(pinned.tools)} tools in {path}.")
+    output.say(f"Pinned {counted(len(pinned.tools), 'tool')} in {path}.")
     if not target.settings.pin:
         output.say(f"Compare with `calltape check --pin {path}`, or name it as the service's `pin` for the proxy.")
     return 0

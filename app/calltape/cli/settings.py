@@ -34,10 +34,19 @@ def user_data_path() -> Path:
     return platformdirs.user_data_path("calltape", appauthor=False)
 
 
+def named_config(args: Namespace) -> Path | None:
+    """It need not exist."""
+    named = args.config or os.environ.get("CALLTAPE_CONFIG")
+    return Path(named).expanduser().absolute() if named else None
+
+
+def named_tape(args: Namespace) -> str | None:
+    return args.tape or os.environ.get("CALLTAPE_TAPE") or None
+
+
 def config_path(args: Namespace) -> Path | None:
     """Never a file from the working folder: clients start servers in folders that nobody chose."""
-    if named := args.config or os.environ.get("CALLTAPE_CONFIG"):
-        path = Path(named).expanduser().absolute()
+    if path := named_config(args):
         if not path.exists():
             raise SetupError(f"The configuration {path} does not exist. Check --config and CALLTAPE_CONFIG.")
         return path
@@ -51,11 +60,11 @@ def load_settings(args: Namespace, *, secrets: bool = True) -> Settings:
         from calltape_proxy.files.config import load_config
 
         config = load_config(path, secrets=secrets)
-    tape = args.tape or os.environ.get("CALLTAPE_TAPE") or config.tape or user_data_path() / "tape.db"
+    tape = named_tape(args) or config.tape or user_data_path() / "tape.db"
     return Settings(config, path, Location.of(tape))
 
 
 def tape_location(args: Namespace) -> Location:
     """For a command that needs only the tape. Where that is named, a broken configuration does not stand in its way."""
-    named = args.tape or os.environ.get("CALLTAPE_TAPE")
+    named = named_tape(args)
     return Location.of(named) if named else load_settings(args, secrets=False).location

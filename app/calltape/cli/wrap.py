@@ -5,7 +5,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Iterator
 
 from calltape.cli.client_files import add_client, carry_out, client_files
-from calltape.cli.settings import Settings, load_settings
+from calltape.cli.settings import Settings, load_settings, named_tape
 from calltape.clients.entries import Route
 from calltape.clients.launcher import ProxyLine
 from calltape.clients.wrapping import Plan, plan_wrap
@@ -38,7 +38,7 @@ def _route(args: Namespace, settings: Settings) -> Route:
     options = {}
     if settings.location.path:
         options["--tape"] = str(settings.location.path)
-    elif args.tape or os.environ.get("CALLTAPE_TAPE"):
+    elif named_tape(args):
         raise SetupError(
             "A PostgreSQL address would show in the list of processes. Put it in the configuration's `tape`."
         )

@@ -1,1 +1,1 @@
-"""The files in which agent clients list their servers, and how `wrap` and `unwrap` edit them."""
+"""Setting up: how `wrap` and `unwrap` edit clients' files, what `init` writes, and what `doctor` looks at."""

@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from urllib.parse import quote
 
+from calltape_oracles.forms import escaped
 from calltape_oracles.readiness import annotations
 from calltape_oracles.readiness.finding import Catalogue, Tool, description
 from calltape_proxy import pointer
@@ -53,13 +54,13 @@ class Starter:
         self._owner = f"{self.name}/" if is_named else ""
         self.variables: list[str] = []
 
-    def text(self, service: ServiceConfig, named: dict[str, str]) -> str:
+    def text(self, service: ServiceConfig, named: dict[str, str], url_variable: str | None = None) -> str:
         """`named` holds the headers whose variables the user has chosen, as in `Bearer TOKEN`."""
         # A name that a rule would read as a pattern, or that holds a secret, is better left out.
         tools = {tool["name"]: tool for tool in self._catalogue.tools if self._can_name(tool["name"])}
         lines = ["# A calltape configuration. After an edit, `calltape check` holds it against the service's tools."]
         lines += ["version: 1", "", "services:", f"  {_quoted(self.name)}:"]
-        lines += [f"    {key}: {value}" for key, value in self._service(service, named)]
+        lines += [f"    {key}: {value}" for key, value in self._service(service, named, url_variable)]
         lines += [f"    # pin: {self.name}.pin.json  # written by `calltape pin`, so that a changed tool is noticed"]
         lines += [
             "",
@@ -87,12 +88,16 @@ class Starter:
         destroys = pointer.get(tool, "/annotations/destructiveHint") is True
         return "sensitive" if destroys or _COSTLY.intersection(words(tool["name"])) else "write"
 
-    def _service(self, service: ServiceConfig, named: dict[str, str]) -> Iterator[tuple[str, str]]:
+    def _service(
+        self, service: ServiceConfig, named: dict[str, str], url_variable: str | None
+    ) -> Iterator[tuple[str, str]]:
         if service.command:
             yield "command", f"[{', '.join(map(_quoted, self._without_secrets(service.command)))}]"
-            yield "cwd", _quoted(_literal(service.cwd or os.getcwd()))
+            yield "cwd", _quoted(escaped(service.cwd or os.getcwd()))
         for key in ("url", "api", "page", "proxy", "openapi", "ca"):
-            if address := getattr(service, key):
+            if key == "url" and url_variable:  # its secret may be where no detector would find it, as in the path
+                yield key, _quoted(f"${{{url_variable}}}")
+            elif address := getattr(service, key):
                 yield key, _quoted(self._without_secrets([address])[0])
         if service.transport != "auto":
             yield "transport", service.transport
@@ -131,7 +136,7 @@ class Starter:
             if is_secret and not spellings:  # it is encoded somehow, so all of the word goes
                 spellings = [word]
             parts = re.split(f"({'|'.join(map(re.escape, spellings))})", word) if spellings else [word]
-            clean.append("".join(self._variable(p, "secret") if n % 2 else _literal(p) for n, p in enumerate(parts)))
+            clean.append("".join(self._variable(p, "secret") if n % 2 else escaped(p) for n, p in enumerate(parts)))
         return clean
 
     def _variable(self, value: str, hint: str) -> str:
@@ -171,10 +176,6 @@ def _fields(root: Json, schema: Json, path: pointer.Path, depth: int = 0) -> Ite
     for name, field in schema["properties"].items() if isinstance(schema.get("properties"), dict) else ():
         if name.isidentifier():
             yield from _fields(root, field, (*path, name), depth + 1)
-
-
-def _literal(text: str) -> str:
-    return text.replace("${", "$${")
 
 
 def _quoted(text: str) -> str:

@@ -1,6 +1,7 @@
 """The demo's story. Every line of it reports what just happened, on real processes and a real tape."""
 
 import contextlib
+import shlex
 import sys
 import time
 from collections.abc import AsyncIterator
@@ -93,7 +94,7 @@ class _Story:
         output.say(("The double booking was caught." if caught else "That is not how it should have gone.", "bold"))
         output.say(f"Report:   {html}")
         output.say(f"Scenario: {self._scenario_path}")
-        output.say(f"Next:     calltape console --tape {self._recorder.location}")
+        output.say(f"Next:     calltape console --tape {shlex.quote(str(self._recorder.location))}")
         return caught
 
     def _chapter(self, title: str) -> None:

@@ -40,6 +40,17 @@ def test_init_writes_what_loads_and_passes_check_and_holds_no_secret(cli, ws):
     assert load_config(path).services["hotel"].headers == {"authorization": "Bearer demo-token-bob"}
 
 
+def test_init_leaves_an_address_from_a_variable_in_that_variable(cli, ws):
+    ws.env["HOTEL_URL"] = ws.spawn([*HOTEL, "--port", "0"]).address() + "?for=plain-looking-secret"
+    cli("init", "--url-env", "HOTEL_URL")
+    assert "plain-looking" not in (ws.folder / "config/calltape/config.yaml").read_text()
+    assert cli("check", "--json").json()["findings"] == []
+
+
+def test_an_empty_argument_is_wrong_usage(cli):
+    assert "'' is not an argument" in cli("doctor", "", status=2).err
+
+
 def test_init_keeps_a_catalogue_and_a_command_as_text(cli, ws, listing):
     tools = [
         tool("tidy", "Deletes all old orders.\ndefault: deny\u2028x: 1\x85"),
