@@ -141,7 +141,8 @@ def test_request_state_that_holds_a_filled_value_is_opaque_and_comes_back_whole(
     assert agent.close() == 0
     filled = {"room": 4, "guest": {"email": GUEST}}
     assert ledger.calls("confirm") == [filled, filled]
-    assert json.loads(ledger.received()[-1])["params"]["requestState"] == (issued := b64(json.dumps(filled)))
+    issued = b64(json.dumps(filled))
+    assert json.loads(ledger.received()[-1])["params"]["requestState"] == issued
     assert (done["structuredContent"]["guest"], outcome(altered)) == ({"email": MARK}, "denied")
     assert issued[40:64] not in agent.stdout
     assert_nowhere(ws, agent, "quillmail", issued[40:64])
@@ -224,6 +225,17 @@ def test_a_held_call_is_cancelled_whatever_the_reason_holds(ws, ledger):
     assert ([call.outcome for call in ws.recording().calls], ledger.calls()) == (["cancelled"], [])
 
 
+def test_filling_loses_nothing_else_that_the_agent_sent(ws, ledger):
+    ws.configure({"private": {"guest": {"value": GUEST, "fill": {"book": "/guest/email"}}}})
+    agent = ws.agent("proxy", *ledger.target).initialize()
+    given = [{"name": "Mira", "email": OTHER}, '{"name": "Mira"}', "Mira", [{"email": "made-up"}]]
+    assert [outcome(agent.call("book", guest=guest)) for guest in given] == ["ok", "ok", "denied", "denied"]
+    assert agent.close() == 0
+    first, second = (arguments["guest"] for arguments in ledger.calls())
+    assert first == json.loads(second) == {"name": "Mira", "email": GUEST}
+    assert [row[5] for row in rows(ws) if row[3] == "email"] == ["blocked"]
+
+
 def test_a_number_is_filled_as_a_number_for_a_client_that_never_listed(ws, desk):
     service = desk()
     service.tools = [{"name": "book", "inputSchema": {"type": "object", "properties": {"no": {"type": "integer"}}}}]
@@ -252,7 +264,8 @@ def test_values_stay_with_their_service_and_the_audit_tells_each_outcome(ws, des
 
     [person] = call("crm", "find")["structuredContent"]["people"]
     assert person["email"] == OTHER
-    assert re.fullmatch(r"\[private:card:[0-9a-f]{16}\]", card := person["card"])
+    card = person["card"]
+    assert re.fullmatch(r"\[private:card:[0-9a-f]{16}\]", card)
     assert call("crm", "refund", card=card)["structuredContent"] == {"card": card}
     stopped = [call("mail", "refund", card=card), call("crm", "note", card=card), call("mail", "note", card=CARD)]
     assert [outcome(result) for result in [*stopped, call("mail", "send", to=MARK)]] == ["denied"] * 4

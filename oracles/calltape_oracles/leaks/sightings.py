@@ -109,8 +109,11 @@ def _to_service(message: MessageRecord, call: CallRecord | None, seen: list[Plac
         yield from ((place, "blocked") for place in held)
         return
     real = _real(message, seen)
-    # What a page sends was either its own, or typed by the agent in a call that is judged by itself.
-    yield from ((place, "sent" if _by_page(call) else None) for place in real)
+    arrived = {place.value for place in (real if message.service_body is None else by_service)}
+    for place in real:
+        # What a page sends was either its own, or typed by the agent in a call that is judged by itself.
+        passed: Outcome | None = "sent" if _by_page(call) else None
+        yield place, passed if place.value in arrived else "blocked"  # `fill` may have overwritten it
     yield from ((place, "sent") for place in _kept_from_agent(message, real, by_service))
 
 

@@ -117,7 +117,7 @@ class Replies:
             requests.expect_of_agent(entry, message.id)
         if pending is None:
             outcomes.settle_task(session, message)
-            return (None if exchange and _loses_stream(exchange) else seen), None
+            return (None if message.streamed or (exchange and _loses_stream(exchange)) else seen), None
         entry.answers = pending.n
         if pending.own:
             entry.delivery = "stopped"

@@ -29,11 +29,11 @@ def substitute(refused: Message) -> Message | None:
 def _flaw(message: Message) -> str | None:
     value = message.value
     if message.flaw or not message.raw:
-        return message.flaw if message.raw or message.packed or message.method == api.METHOD else None
+        return message.flaw
     if jsontext.too_deep(value):
         return f"is nested more than {jsontext.MAX_DEPTH} levels deep"
     if message.method == api.METHOD:
-        return None
+        return None if isinstance(message, api.ApiRequest) else "names a method that is calltape's own"
     if message.head is None and b"\r" in message.raw.strip():
         return "holds a carriage return, which some services read as the end of a message"
     if isinstance(value, list):
@@ -41,7 +41,7 @@ def _flaw(message: Message) -> str | None:
         if any(part.method in CALL_METHODS or isinstance(part.value, list) for part in parts):
             return "is a batch that holds a call, and each call must be judged by itself"
         return next(filter(None, map(_flaw, parts)), None)
-    if not isinstance(value, dict):
+    if not isinstance(value, dict) or not (message.method or message.is_reply or "jsonrpc" in value):
         return "is not a JSON-RPC message"
     method = message.method or ""
     if _miscased(value, _ENVELOPE) or ("method" in value and not method):

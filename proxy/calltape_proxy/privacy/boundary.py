@@ -12,6 +12,7 @@ from calltape_proxy import pointer
 from calltape_proxy.config import Config
 from calltape_proxy.errors import Refusal
 from calltape_proxy.privacy import envelope, schemas
+from calltape_proxy.privacy.filling import fill
 from calltape_proxy.privacy.hits import DECLARED, MARK, PROBE, Hit
 from calltape_proxy.privacy.permits import NOTHING, Permit, Permits, RouteOf, as_shown
 from calltape_proxy.privacy.placeholder import PLACEHOLDER, named
@@ -23,7 +24,6 @@ if TYPE_CHECKING:
     from calltape_proxy.privacy.rewrite import Replace, Rewriter
     from calltape_proxy.privacy.stream import StreamMasker
 
-__all__ = ["Boundary", "StreamMasker"]
 
 MAX_HIDDEN = 50_000
 MAX_HIDDEN_BYTES = 8 << 20
@@ -112,7 +112,8 @@ class Boundary:
         except (ValueError, RecursionError, MemoryError):
             raise _blocked("This message could not be checked for private values. Send it in a simpler form.") from None
         for name, place in permit.fill:
-            new = _fill(new, "/params/arguments" + place, _typed(self._values[name], schema, place))
+            arguments = fill(pointer.get(new, "/params/arguments"), place, _typed(self._values[name], schema, place))
+            new = pointer.put(new, "/params/arguments", arguments)
         return self._unseal(service, new)
 
     def lacks_schema(self, service: str, tool: str, message: Json) -> bool:
@@ -127,7 +128,7 @@ class Boundary:
 
     def filled(self, service: str, tool: str, arguments: Json) -> Json:
         for name, place in self._permits.of(service, tool).fill:
-            arguments = _fill(arguments, place, named(name))
+            arguments = fill(arguments, place, named(name))
         return arguments
 
     def tools(self, service: str, tools: list[Json]) -> list[Json]:
@@ -243,17 +244,6 @@ class Boundary:
                     )
                 message = pointer.put(message, place, state)
         return message
-
-
-def _fill(value: Json, place: str, new: Json) -> Json:
-    """Objects on the way are made where absent, but an array under `*` is not."""
-    parts = pointer.split(place)
-    if "*" not in parts:
-        return pointer.put(value, place, new)
-    star = parts.index("*")
-    array, rest = pointer.join(parts[:star]), pointer.join(parts[star + 1 :])
-    items = pointer.get(value, array)
-    return pointer.put(value, array, [_fill(item, rest, new) for item in items]) if isinstance(items, list) else value
 
 
 def _typed(value: str, schema: Json, place: str) -> Json:

@@ -18,6 +18,9 @@ _DOMAIN = re.compile(
     rb"(?:(?:[A-Za-z0-9-]++|%b)++\.){1,8}(?:xn--[a-z0-9-]++|(?:[A-Za-z]|%b){2,24}+)" % (_LETTER, _LETTER)
 )
 _FILE_ENDINGS = (b".png", b".jpg", b".jpeg", b".gif", b".svg", b".webp", b".js", b".css", b".json", b".service")
+# The bytes of an image spell a shorter address by chance, and masking it would damage the image.
+_BEYOND_CHANCE = 16
+_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1f]")
 
 _KEY_SHAPES = (
     rb"eyJ[\w-]{8,}\.[\w-]{2,}\.[\w-]*(?:\.[\w-]+\.[\w-]+)?",
@@ -71,10 +74,16 @@ def _emails(data: bytes) -> Iterator[Span]:
             if (
                 start < at
                 and not file
+                and (domain.end() - start >= _BEYOND_CHANCE or not _amid_binary(data, at))
                 and (data[start - 1] == 0x22 or not _AFTER_URL_USER.search(data, max(0, at - 128), at + 1))
             ):
                 yield start, domain.end()
         at = data.find(b"@", at + 1)
+
+
+def _amid_binary(data: bytes, at: int) -> bool:
+    around = data[max(0, at - 48) : at + 48]
+    return bool(_CONTROL.search(around)) and around.decode(errors="replace").count("\ufffd") > 6
 
 
 def _keys(data: bytes) -> Iterator[Span]:

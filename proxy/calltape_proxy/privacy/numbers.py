@@ -195,7 +195,9 @@ def ibans(data: bytes) -> Iterator[Span]:
         text = data[start:end]
         while len(compact := text.translate(None, b" +-")) > length and len(compact) < len(text):
             text = text[: max(map(text.rfind, (b" ", b"+", b"-")))]
-        if len(compact) == length:
+        # In base64, `+` and `/` make words, and one in 97 of the right shape has valid check digits.
+        by_chance = not (compact.isupper() or compact.islower()) and data.endswith((b"+", b"/"), 0, start)
+        if len(compact) == length and not by_chance:
             from stdnum.iso7064 import mod_97_10
 
             if mod_97_10.is_valid((compact[4:] + compact[:4]).decode().upper()):

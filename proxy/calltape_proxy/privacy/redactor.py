@@ -103,7 +103,7 @@ class Redactor:
             engine = self._built or self._engine()
             raw = jsontext.dump(value)
             new = _redact(value, raw, engine.everything, engine.schemas)
-            return Redacted(_SEAL, new.decode(), _literal(raw), new is not raw and new != raw, False)
+            return Redacted(_SEAL, new.decode(), _literal(raw, new), new is not raw and new != raw, False)
         except Exception:
             return _withheld(value)
 
@@ -171,7 +171,7 @@ class Redactor:
                 break
         raw = jsontext.dump({"line": line, "headers": headers})
         new = jsontext.dump({"line": clean_line, "headers": clean})
-        return Redacted(_SEAL, new.decode(), _literal(raw), new != raw, False)
+        return Redacted(_SEAL, new.decode(), _literal(raw, new), new != raw, False)
 
     def _header(self, name: str, value: str, _generation: int) -> tuple[str, str]:
         engine = self._engine()
@@ -242,10 +242,13 @@ def _redact(value: Json, raw: bytes, everything: "Rewriter", schemas: "Rewriter"
     return jsontext.dump(envelope.mend(value, masked, strings=False))
 
 
-def _literal(raw: bytes) -> tuple[str, ...]:
+def _literal(raw: bytes, new: bytes) -> tuple[str, ...]:
+    """Only those that redaction left standing, since a made-up name may itself hold a value."""
     if b"[private:" not in raw:
         return ()
-    return tuple(dict.fromkeys(found[0] for found in PLACEHOLDER.finditer(raw.decode())))
+    kept = set(PLACEHOLDER.findall(new.decode()))
+    marks = (found for found in PLACEHOLDER.finditer(raw.decode()) if found.groups("") in kept)
+    return tuple(dict.fromkeys(found[0] for found in marks))
 
 
 def _withheld(value: Json) -> Redacted:

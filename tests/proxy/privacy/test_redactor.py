@@ -379,3 +379,11 @@ def test_recall_and_precision_on_labelled_texts():
     assert count["labels"] == 328
     assert count["found"] / count["labels"] >= 0.88
     assert count["right"] / count["findings"] >= 0.95
+
+
+@pytest.mark.parametrize("seed", [21, 30, 88, 91])
+def test_what_an_image_spells_by_chance_is_no_finding(seed):
+    image = random.Random(seed).randbytes(750_000)
+    assert not PLAIN.redact({"mimeType": "image/png", "data": base64.b64encode(image).decode()}).changed
+    tagged = image[:999] + b"\0ann.lee@example.org\0" + image[999:2000]
+    assert PLAIN.redact(base64.b64encode(tagged).decode()).changed
