@@ -75,13 +75,6 @@ def differences(pattern: Json, value: Json) -> list[str]:
     return notes
 
 
-def exact_differences(expected: Json, value: Json) -> list[str]:
-    """How the value differs from the expected one, where `$` means nothing and an extra key counts."""
-    notes: list[str] = []
-    _walk(expected, value, (), notes, exact=True)
-    return notes
-
-
 def _walk(pattern: Json, value: Json, path: Path, notes: list[str] | None, *, exact: bool) -> Verdict:
     def judged(verdict: Verdict, wanted: str, operand: Json) -> Verdict:
         if notes is not None and not verdict:

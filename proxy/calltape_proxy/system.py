@@ -8,6 +8,7 @@ import signal
 import stat
 import subprocess
 import sys
+import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any, TypeVar
@@ -81,6 +82,20 @@ def end_group(process: Process, *, force: bool = False) -> None:
             os.killpg(process.pid, signal.SIGKILL if force else signal.SIGTERM)
         else:
             subprocess.run(["taskkill", "/T", "/F", "/PID", str(process.pid)], capture_output=True, check=False)
+
+
+async def stop_group(process: Process, grace: float) -> None:
+    """Asks the group to end, and makes it after `grace` seconds."""
+    import asyncio
+
+    end_group(process)
+    deadline = time.monotonic() + grace
+    try:
+        while process.poll() is None and time.monotonic() < deadline:
+            await asyncio.sleep(0.02)
+    finally:
+        end_group(process, force=True)
+        process.wait()
 
 
 def can_poll(descriptor: int) -> bool:

@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from calltape_proxy.match import OPERATORS, UNKNOWN, differences, exact_differences, matches, validate
+from calltape_proxy.match import OPERATORS, UNKNOWN, differences, matches, validate
 from calltape_proxy.pointer import MISSING
 from calltape_proxy.wire.jsontext import Number, canonical
 
@@ -92,7 +92,10 @@ def test_differences_are_sentences():
         '/guest/name is missing, not "A"',
         "/tags has 1 item, not 2",
     ]
-    assert exact_differences({"$gt": 1}, {"$gt": 2, "a/b": 0}) == ["/$gt is 2, not 1", "/a~1b is 0, and not expected"]
+    assert differences({"$eq": {"$gt": 1}}, {"$gt": 2, "a/b": 0}) == [
+        "/$gt is 2, not 1",
+        "/a~1b is 0, and not expected",
+    ]
 
 
 def test_a_long_value_is_never_shown_in_part():
@@ -155,4 +158,4 @@ def test_verdicts_negations_and_differences_agree(pattern, value):
 @given(VALUES, VALUES)
 def test_exact_differences_are_empty_only_for_equal_values(one, other):
     assert matches(one, one) is True
-    assert (exact_differences(one, other) == []) is (canonical(one) == canonical(other))
+    assert (differences({"$eq": one}, other) == []) is (canonical(one) == canonical(other))

@@ -126,11 +126,6 @@ class Boundary:
     def learn_schema(self, service: str, tool: dict[str, Json]) -> None:
         self._schemas[service, tool["name"]] = tool.get("inputSchema")
 
-    def filled(self, service: str, tool: str, arguments: Json) -> Json:
-        for name, place in self._permits.of(service, tool).fill:
-            arguments = fill(arguments, place, named(name))
-        return arguments
-
     def tools(self, service: str, tools: list[Json]) -> list[Json]:
         shown = []
         for tool in tools:

@@ -177,20 +177,13 @@ async def find_call(tape: Tape, session: str, seq: int) -> CallRecord | None:
     return next(iter(await list_calls(tape, positions=positions)), None)
 
 
-async def iter_messages(tape: Tape, session: str, *, call: int | None = None) -> AsyncIterator[MessageRecord]:
-    """A session's messages in order, a page in memory at a time."""
-    async with tape.read() as connection:
-        async for message in _messages(connection, session, call):
-            yield message
-
-
 async def load(tape: Tape, session_id: str) -> Recording:
     """A whole session, as it stood at one moment."""
     async with tape.read() as connection:
         session = (await connection.execute(select(sessions).where(sessions.c.id == session_id))).mappings().first()
         if session is None:
             raise SetupError(f"The session {session_id} is not on the tape {tape.location}.")
-        stored = [message async for message in _messages(connection, session_id, None)]
+        stored = [message async for message in _messages(connection, session_id)]
         query = _calls().where(call_records.c.session == session_id).order_by(call_records.c.seq)
         rows = (await connection.execute(query)).mappings().all()
     return contents.assemble(session_record(session), map(call_record, rows), stored)
@@ -200,9 +193,8 @@ def _calls() -> Select[Any]:
     return select(call_records, _is_waiting().label("waiting"))
 
 
-async def _messages(connection: AsyncConnection, session: str, call: int | None) -> AsyncIterator[MessageRecord]:
+async def _messages(connection: AsyncConnection, session: str) -> AsyncIterator[MessageRecord]:
     query = select(messages, _whole(messages).label("whole")).where(messages.c.session == session)
-    query = query if call is None else query.where(messages.c.call == call)
     last = 0
     while (
         rows := (await connection.execute(query.where(messages.c.n > last).order_by("n").limit(PAGE))).mappings().all()

@@ -137,6 +137,8 @@ class Recorder:
             await self.tape()
         except SetupError as error:
             failure = error
+        except Exception as error:  # its text could quote the address
+            failure = TapeUnavailable(f"The tape could not be opened ({type(error).__name__}). Please report this.")
         self._due.clear()
         if self._timer:
             self._timer.cancel()

@@ -66,7 +66,7 @@ def _value(message: Message) -> Json:
 
 
 def call_row(call: CallEntry) -> dict[str, Any]:
-    """The call as it stands now. Its name and details are still to be redacted, by `redact_call`."""
+    """The call as it stands now. Its name and details are still to be redacted, by the recorder."""
     details = None
     if call.rule or call.marks or call.terms or call.approval or call.earlier:
         given = {

@@ -81,7 +81,8 @@ class HttpService:
         needed_whole = (not is_api and (is_json or head.status >= 300)) or (
             is_json and bool(self._link and self._link.rewrites)
         )
-        patient = needed_whole or method == "HEAD" or (length is not None and is_json)
+        for_client = is_api and not self._shared  # calltape's own client takes no stream
+        patient = needed_whole or for_client or method == "HEAD" or (length is not None and is_json)
         pieces: list[bytes] = []
         size = 0
         deadline = None if patient else asyncio.get_running_loop().time() + _STREAM_AFTER

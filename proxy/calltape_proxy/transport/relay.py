@@ -11,7 +11,7 @@ from calltape_proxy.transport.http_service import HttpService
 from calltape_proxy.transport.legacy import LegacyService
 from calltape_proxy.transport.paths import Paths
 from calltape_proxy.transport.responder import Responder
-from calltape_proxy.wire import api
+from calltape_proxy.wire import api, routes
 from calltape_proxy.wire.message import UNREADABLE, Head, Headers, Item, Message
 
 MAX_CONNECTIONS = 10_000
@@ -45,6 +45,8 @@ class Relay:
             return await self._host.handle(message, caller, responder)
         elif stream := self.connections.find(("endpoint", head.target)):
             return await self._post_legacy(stream, message, responder)
+        elif self.connections.proxy.guarded and head.method not in api.READ_METHODS and not self._is_mcp(message, head):
+            message.flaw = "is not for the service's MCP address, so no rule could judge it"
         connection = await self._connection(message, caller)
         not_streamable = False
 
@@ -142,6 +144,13 @@ class Relay:
                 await exchange
             finally:
                 exchange.cancel()
+
+    def _is_mcp(self, message: Message, head: Head) -> bool:
+        """The same origin may serve a plain API too, which the configured credentials would open."""
+        path, base = (routes.plain(target.partition("?")[0]).rstrip("/") for target in (head.target, self._paths.base))
+        if head.method == "DELETE":
+            return (path == base or not base) and head.get("mcp-session-id") is not None
+        return bool(message.raw) and (path + "/").startswith(base + "/")
 
     def _opens_stream(self, head: Head) -> bool:
         wants_events = head.method == "GET" and "text/event-stream" in (head.get("accept") or "")

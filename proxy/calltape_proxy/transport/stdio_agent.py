@@ -73,9 +73,9 @@ class StdioAgent:
             if not data:
                 break
             await recorder.room()
-        await self._owed(0)
+        await asyncio.sleep(0)  # lets the last lines reach the pipeline
         while self._pipeline.is_deciding:
-            await self._owed(0.1)
+            await asyncio.sleep(0.1)
         await self._owed(GRACE)
         if isinstance(self._pipeline.service, StdioService):
             await self._pipeline.service.end_input()

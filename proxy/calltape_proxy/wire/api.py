@@ -76,6 +76,10 @@ def read_request(body: Message) -> ApiRequest:
     flaw = body.flaw if "json" in head.media_type or body.value is not UNREADABLE or body.packed else None
     if any(key in arguments and _text(arguments[key]) != _text(value) for key, value in query.items()):
         flaw = "gives one field two values, in the query and in the body"
+    if method_of(head) != head.method:
+        flaw = "names two methods, in its request line and in a header"
+    if head.media_type == _FORM and body.value is not UNREADABLE and b"&" in body.raw:
+        flaw = "is labelled as a form, and holds JSON that a form reader would split"
     arguments.update({f"?{key}" if key in arguments else key: value for key, value in query.items()})
     keys = [f"?{key}" if f"?{key}" in arguments else key for key in query]
     arguments.update({f"{{{key}}}" if key in arguments else key: value for key, value in ids.items()})

@@ -9,6 +9,7 @@ from calltape_proxy.wire.jsontext import Json
 from calltape_proxy.wire.message import Message
 
 HANDSHAKE_VERSION = "2025-11-25"
+HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", HANDSHAKE_VERSION)
 STATELESS_VERSION = "2026-07-28"
 VERSION = "io.modelcontextprotocol/protocolVersion"
 CLIENT_INFO = "io.modelcontextprotocol/clientInfo"

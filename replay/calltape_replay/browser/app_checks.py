@@ -59,6 +59,7 @@ async def judge(
 async def _screenshot(host: AppHost, folder: Path, tool: str) -> str:
     path = folder / f"app-{re.sub(r'[^A-Za-z0-9_-]', '_', tool)[:60]}-{secrets.token_hex(3)}.png"
     with contextlib.suppress(Error, OSError):
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         await host.page.screenshot(path=path, timeout=10_000)
         return f" Screenshot: {path}"
     return ""

@@ -18,7 +18,6 @@ from calltape_replay.browser.waiting import Background, Patience
 if TYPE_CHECKING:
     from calltape_replay.browser.site import Site
 
-_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", rpc.HANDSHAKE_VERSION)
 _CAPABILITIES = {"tools": {"listChanged": True}}
 _CHANGED = "notifications/tools/list_changed"
 _INVALID_PARAMS = -32602
@@ -111,7 +110,7 @@ class PageService:
             case "initialize":
                 self._shook_hands = True
                 asked = request.params.get("protocolVersion")
-                version = asked if asked in _VERSIONS else rpc.HANDSHAKE_VERSION
+                version = asked if asked in rpc.HANDSHAKE_VERSIONS else rpc.HANDSHAKE_VERSION
                 result = {"protocolVersion": version, "capabilities": _CAPABILITIES, "serverInfo": info}
             case "server/discover":
                 versions = [rpc.STATELESS_VERSION]

@@ -16,8 +16,6 @@ from calltape_proxy.wire.message import Message
 from calltape_replay.drivers.agent import Conversation
 from calltape_replay.drivers.host import settled
 
-_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", rpc.HANDSHAKE_VERSION)
-
 
 @contextlib.asynccontextmanager
 async def serving(conversation: Conversation) -> AsyncIterator[str]:
@@ -68,7 +66,7 @@ class _Front:
             case "initialize":
                 asked = params.get("protocolVersion")
                 result = {
-                    "protocolVersion": asked if asked in _VERSIONS else rpc.HANDSHAKE_VERSION,
+                    "protocolVersion": asked if asked in rpc.HANDSHAKE_VERSIONS else rpc.HANDSHAKE_VERSION,
                     "capabilities": {"tools": {}},
                     "serverInfo": client.server_info or {"name": self._host.session.service, "version": ""},
                     **({"instructions": client.instructions} if client.instructions else {}),

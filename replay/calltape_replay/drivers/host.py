@@ -1,10 +1,9 @@
 """The part of an agent that is not the model: it lists the tools, runs calls and keeps to a host profile."""
 
 import asyncio
+import re
 from collections.abc import Sequence
 from typing import Any
-
-import re2
 
 from calltape_oracles.trajectory.expected import Made
 from calltape_proxy.client import is_visible
@@ -154,7 +153,7 @@ class Host:
             name, description = tool["name"], tool.get("description")
             if len(name) > (profile.name_length.value or len(name)):
                 self.notes[f"{name} is not offered: its name is too long for the host."] = None
-            elif profile.name_pattern.value and not re2.fullmatch(profile.name_pattern.value, name):
+            elif profile.name_pattern.value and not re.fullmatch(profile.name_pattern.value, name):
                 self.notes[f"{name} is not offered: the host does not take such a name."] = None
             elif len(kept) == profile.tool_count.value:
                 self.notes[f"{name} is not offered: the host takes {len(kept)} tools."] = None

@@ -11,6 +11,7 @@ from typing import IO
 
 from calltape_proxy import system
 from calltape_proxy.errors import SetupError
+from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.profile import Profile
 from calltape_proxy.wire import jsontext
 from calltape_replay.drivers.agent import Agent, Conversation, LimitReached, Limits
@@ -64,8 +65,8 @@ class ProgramDriver(Agent):
         words = {**slots, "goal": re.sub("^-", " -", slots["goal"])}
         command = [_SLOT.sub(lambda slot: words[slot[1]], word) for word in self._command]
         handed = {"GOAL": slots["goal"], "URL": slots["url"], "MCP_CONFIG": slots["config"]}
-        private = {entry.value for entry in conversation.assignment.proxy.config.private.values()}
-        environment = {name: "" for name, value in os.environ.items() if value.strip() in private}
+        mask = conversation.host.mask
+        environment = {name: "" for name, value in os.environ.items() if PLACEHOLDER.fullmatch(mask(value).strip())}
         environment |= {f"CALLTAPE_{name}": value for name, value in handed.items()}
         # Unnamed files and not pipes: a child that it leaves behind would hold a pipe open.
         with tempfile.TemporaryFile() as stdin, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
@@ -80,19 +81,8 @@ class ProgramDriver(Agent):
                 while process.poll() is None and not conversation.host.out_of_calls:
                     await asyncio.sleep(_POLL)
             finally:
-                await _end(process)
+                await system.stop_group(process, _GRACE)
             return process.returncode, _tail(stdout), _tail(stderr)
-
-
-async def _end(process: system.Process) -> None:
-    system.end_group(process)
-    try:
-        for _ in range(int(_GRACE / _POLL)):
-            if process.poll() is None:
-                await asyncio.sleep(_POLL)
-    finally:
-        system.end_group(process, force=True)
-        process.wait()
 
 
 def _tail(file: IO[bytes]) -> str:

@@ -8,7 +8,6 @@ from calltape_proxy.wire import rpc
 from calltape_proxy.wire.message import Message
 from calltape_replay.playback.takes import Take, section
 
-_HANDSHAKE_VERSIONS = ("2024-11-05", "2025-03-26", "2025-06-18", rpc.HANDSHAKE_VERSION)
 _STATELESS_ONLY = ("resultType", "ttlMs", "cacheScope")
 _GREETINGS = ("initialize", "server/discover")
 _ACKNOWLEDGED = ("ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe")
@@ -37,7 +36,7 @@ class Greeter:
         if request.method == "initialize":
             said = self._said.get("initialize") or {**self._about, "serverInfo": self._info}
             version, wanted = said.get("protocolVersion", rpc.HANDSHAKE_VERSION), request.params.get("protocolVersion")
-            version = min(str(version), wanted) if wanted in _HANDSHAKE_VERSIONS else version
+            version = min(str(version), wanted) if wanted in rpc.HANDSHAKE_VERSIONS else version
             return rpc.reply(request, {**said, "protocolVersion": version})
         if not self.stateless:
             return rpc.error(request.id, rpc.METHOD_NOT_FOUND, "Method not found")

@@ -64,7 +64,7 @@ async def running(start: Start, folder: Path, address: str | None) -> AsyncItera
                 await asyncio.sleep(_POLL)
             yield
         finally:
-            await _stop(process)
+            await system.stop_group(process, _GRACE)
 
 
 async def _is_up(process: system.Process, ready: str | None, address: str | None) -> bool:
@@ -83,17 +83,6 @@ async def _is_up(process: system.Process, ready: str | None, address: str | None
             return response.head.status < 500
     except (OSError, ServiceError):
         return False
-
-
-async def _stop(process: system.Process) -> None:
-    system.end_group(process)
-    deadline = time.monotonic() + _GRACE
-    try:
-        while process.poll() is None and time.monotonic() < deadline:
-            await asyncio.sleep(_POLL)
-    finally:
-        system.end_group(process, force=True)
-        process.wait()
 
 
 def free_port() -> int:

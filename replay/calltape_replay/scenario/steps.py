@@ -154,7 +154,7 @@ class Script:
 
     async def _screenshot(self, seat: Seat) -> None:
         if screenshot := getattr(seat.service, "screenshot", None):
-            self.attachments.mkdir(parents=True, exist_ok=True)
+            self.attachments.mkdir(mode=0o700, parents=True, exist_ok=True)
             with contextlib.suppress(ServiceError):
                 await screenshot(self.attachments / f"call-{len(self.stage.made)}.png")
 

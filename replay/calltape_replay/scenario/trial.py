@@ -195,6 +195,8 @@ class Trial:
         elif not checks or (self._terms.driver and not (self._scenario.checks or self._scenario.state)):
             checks.append(Check("checks", "unknown", "Nothing says what should have happened. Add `checks`."))
         result.verdict = combine(check.verdict for check in checks)
+        if stage.timelines:  # the state may hold, under any key, a value that only the traffic shows to be private
+            await stage.proxy.recorder.commit()
         result.state = {name: report.state_of(timeline, lens) for name, timeline in stage.timelines.items()}
         if stage.seats:
             entry, record = stage.sessions[0].entry, stage.proxy.recorder.message

@@ -83,7 +83,6 @@ def test_fill_overwrites_and_keeps_the_envelope():
     arguments = {"guest": {"email": "[private:guest]"}, "rooms": [{"email": "x@example.com"}, {}]}
     filled = {"guest": {"email": EMAIL}, "rooms": [{"email": EMAIL}] * 2, "pin": "907123"}
     assert sent(wire, "book", arguments) == filled
-    assert wire.filled("hotel", "book", {}) == {"guest": {"email": "[private:guest]"}, "pin": "[private:pin]"}
     refused(wire, "book", {"note": "[private:guest]"})
     refused(wire, "other", {"n": 907123})
     message = {**call({}), "id": 907123}
