@@ -167,6 +167,13 @@ class Config(Section, frozen=True):
     limits: Limits = Limits()
     retention: Retention = Retention()
 
+    @property
+    def can_hold(self) -> bool:
+        """Whether any call might have to wait for a person."""
+        actions = [self.default, *(rule.action for rule in self.rules)]
+        causes = [*(tool.duplicates for tool in self.tools.values()), *(one.drift for one in self.services.values())]
+        return "ask" in actions or "ask" in causes
+
 
 def names_tool(pattern: str, service: str, tool: str) -> bool:
     """Whether `tool` or `service/tool`, with `*` and `?` as wildcards, names this tool."""

@@ -1,5 +1,6 @@
 """The secret behind placeholders, approval bindings and the record chain. It is never in a tape or an export."""
 
+import contextlib
 import hashlib
 import os
 import secrets
@@ -72,6 +73,10 @@ def load_key(tape: Path | None) -> Key:
     path = key_path(tape)
     try:
         if not path.exists():
+            if _has_key(tape) and not path.exists():  # a proxy that started with us may have just made both
+                raise SetupError(
+                    f"The tape's key is missing. Restore {path}, set CALLTAPE_KEY, or choose another --tape."
+                )
             _create(path)
         secret = path.read_text("utf-8-sig", "replace").strip()
     except OSError as error:
@@ -79,6 +84,17 @@ def load_key(tape: Path | None) -> Key:
     if len(secret) < MIN_LENGTH:
         raise SetupError(f"The key file {path} is damaged. Restore it, or choose another --tape.")
     return Key(secret)
+
+
+def _has_key(tape: Path) -> bool:
+    """Whether the tape was written under some key already. A new one would only hide that it is lost."""
+    if not tape.exists():
+        return False
+    import sqlite3
+
+    with contextlib.suppress(sqlite3.Error), contextlib.closing(sqlite3.connect(tape)) as database:
+        return database.execute("SELECT 1 FROM facts WHERE name = 'key'").fetchone() is not None
+    return False
 
 
 def _create(path: Path) -> None:

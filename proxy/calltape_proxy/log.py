@@ -8,6 +8,8 @@ import sys
 import threading
 
 CONTROL = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069\ud800-\udfff]")
+# Harmless to a terminal, but drawn as nothing, so a model could read what an approver cannot.
+INVISIBLE = re.compile("[\u061c\u200b\u200e\u200f\u2028\u2029\u2060-\u2064\ufeff\U000e0000-\U000e007f]")
 _BACKLOG = 8 << 20
 
 _queue: queue.SimpleQueue[bytes | threading.Event] = queue.SimpleQueue()
@@ -19,6 +21,11 @@ _started = False
 def printable(text: str) -> str:
     """Text from traffic, with whatever could drive a terminal spelled out."""
     return CONTROL.sub(lambda found: found[0].encode("unicode_escape").decode(), text)
+
+
+def spelled(text: str) -> str:
+    """As `printable`, with invisible characters spelled out too."""
+    return INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), printable(text))
 
 
 def say(text: str) -> None:

@@ -175,10 +175,11 @@ def test_watch_answers_the_card_that_it_shows(ws, ledger):
     ws.configure(ASK)
     watcher, agent = ws.start("approvals", "--watch"), ws.agent("proxy", *ledger.target)
     for count, (typed, expected) in enumerate([(b"y\n", "ok"), (b"n too dear\n", "denied")], 1):
-        call = agent.start_call("book", note="\x1b[2J", n=count)
+        call = agent.start_call("book", note="\x1b[2J\U000e0041", n=count)
         eventually(lambda count=count: watcher.stdout.count("y: approve") == count)
         watcher.write(typed)
         assert outcome(agent.reply(call)["result"]) == expected
+    assert "\\U000e0041" in watcher.stdout
     assert watcher.close() == 0 and "\x1b" not in watcher.stdout and len(ledger.calls()) == 1
 
 

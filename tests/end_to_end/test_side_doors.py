@@ -45,6 +45,21 @@ def test_a_value_dressed_as_a_placeholder_is_not_stored(ws, ledger):
     assert b"4111111111111111" not in ws.stored_bytes() and ws.recording().calls
 
 
+def test_a_token_in_the_path_of_an_mcp_address_is_not_stored_or_shown(ws, ledger, web):
+    token = "Zq8xWm3Lp0Tt5Vv9Rr2Y"
+    proxy, url = ws.listen("proxy", "--url", f"{web(streamable(ledger)).url}/s/{token}/mcp")
+    assert fetch(f"{url.partition('/s/')[0]}/s/{token}/mcp", rpc_call("echo")).read()
+    proxy.stop()
+    assert token.encode() not in ws.stored_bytes() + proxy.stderr.encode() and ws.recording().calls
+
+
+def test_a_lost_key_is_not_replaced_by_a_wrong_one(ws, ledger):
+    ws.agent("proxy", *ledger.target).call("book")
+    ws.close()
+    (key := ws.folder / "tape.db.key").unlink()
+    assert "key is missing" in ws.run("proxy", *ledger.target, status=2).stderr and not key.exists()
+
+
 def test_a_slow_page_arrives_whole_through_a_relay_and_for_a_scenario(ws, web):
     def slowly(request):
         write = request.stream("text/plain")

@@ -1,6 +1,5 @@
 """What `wrap` and `unwrap` share: choosing a client's files, and showing and making a change to them."""
 
-import re
 import shlex
 from argparse import ArgumentParser, Namespace
 from pathlib import Path
@@ -15,10 +14,8 @@ from calltape_proxy import pointer
 from calltape_proxy.config import Config
 from calltape_proxy.errors import SetupError
 from calltape_proxy.key import Key
+from calltape_proxy.privacy.credentials import UNMARKED
 from calltape_proxy.privacy.redactor import Redactor
-
-# A token may stand where nothing marks it as one, such as in a URL's path.
-_RANDOM = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d)[A-Za-z0-9]{20,}")
 
 
 def add_client(parser: ArgumentParser) -> None:
@@ -96,5 +93,5 @@ def _shown(entry: Entry, redactor: Redactor) -> str:
         for name, value in table.items():
             redactor.command([f"{name}={value}"])  # learns the credentials, which an argument may repeat
     words = [entry.get("command") or next(entry[key] for key in URL_KEYS if key in entry), *(entry.get("args") or ())]
-    line = _RANDOM.sub("[private:secret]", keyless(shlex.join(redactor.command([str(word) for word in words]))))
+    line = UNMARKED.sub("[private:secret]", keyless(shlex.join(redactor.command([str(word) for word in words]))))
     return line + "".join(f"  ({key}: {', '.join(table)})" for key, table in tables.items() if table)

@@ -3,6 +3,7 @@
 from argparse import ArgumentParser, Namespace
 
 from calltape.cli import serving
+from calltape.cli.listening import add_listener
 from calltape.cli.recordings import SESSION_HELP, load_recording
 from calltape.cli.settings import load_settings
 from calltape_proxy import log
@@ -22,7 +23,7 @@ def arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--ignore", action="append", default=[], metavar="NAME", help="match whatever the argument of this name is")
     add("--strict", action="store_true", help="exit with status 1 if any request missed")
-    serving.add_listener(parser)
+    add_listener(parser)
 
 
 async def run(args: Namespace) -> int:

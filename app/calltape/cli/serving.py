@@ -8,7 +8,6 @@ from argparse import Namespace
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
-from calltape.cli.listening import add_listener as add_listener
 from calltape.cli.settings import Settings
 from calltape_proxy import log, system
 from calltape_proxy.config import Config

@@ -52,7 +52,6 @@ def _notes(plan: Plan, settings: Settings) -> Iterator[str]:
     client, config = plan.file.client, settings.config
     needed = needed_variables(settings.config_path) if settings.config_path else []
     needed += ["CALLTAPE_KEY"] if os.environ.get("CALLTAPE_KEY") or settings.location.url else []
-    asks = config.default == "ask" or any(rule.action == "ask" for rule in config.rules)
     for place, entry in plan.changed.items():
         given = [*(entry.get("env") or ()), *(entry.get("env_vars") or ())]
         if lacking := [name for name in needed if name not in given]:
@@ -60,7 +59,7 @@ def _notes(plan: Plan, settings: Settings) -> Iterator[str]:
             yield f"The proxy needs {', '.join(lacking)}. If the client does not pass that on, add it to {where}."
         key, unit = client.timeout_key or ("", 1)
         patience = entry[key] * unit if isinstance(entry.get(key), int | float) else client.timeout
-        if asks and patience and config.approvals.timeout >= patience:
+        if config.can_hold and patience and config.approvals.timeout >= patience:
             yield f"{client.name} gives up on a call after {patience:g} s. Set approvals.timeout below that."
         line = ProxyLine.of(entry)
         if line and line.values("--url") and not line.values("--header-env"):

@@ -5,19 +5,13 @@ import re
 from jinja2 import Undefined
 from markupsafe import Markup, escape
 
-from calltape_proxy.log import CONTROL, printable
+from calltape_proxy.log import CONTROL, INVISIBLE, spelled
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.wire import jsontext
 from calltape_proxy.wire.jsontext import Json
 
-# Harmless in a terminal, but a page draws nothing for them, so a model could read what an approver cannot.
-_INVISIBLE = re.compile("[\u061c\u200b\u200e\u200f\u2028\u2029\u2060-\u2064\ufeff\U000e0000-\U000e007f]")
-_SPECIAL = re.compile(f"{PLACEHOLDER.pattern}|(?:{CONTROL.pattern}|{_INVISIBLE.pattern})+")
+_SPECIAL = re.compile(f"{PLACEHOLDER.pattern}|(?:{CONTROL.pattern}|{INVISIBLE.pattern})+")
 _MAX_MARKS = 500  # in one text; later ones are plain, so that no text makes more elements than a page can bear
-
-
-def spelled(text: str) -> str:
-    return _INVISIBLE.sub(lambda found: found[0].encode("unicode_escape").decode(), printable(text))
 
 
 def shown(value: object) -> object:

@@ -81,7 +81,6 @@ def _against_host(catalogue: Catalogue, config: Config, profile: Profile) -> Fin
                 yield past(limit, name, f"Its {part} has {len(text)} characters, and {host} takes {limit.value}")
         if (pattern := profile.name_pattern.value) and not re.fullmatch(pattern, name):
             yield past(profile.name_pattern, name, f"Its name does not match {pattern}, which {host} requires")
-    asks = config.default == "ask" or any(rule.action == "ask" for rule in config.rules)
-    if asks and (patience := profile.timeout.value) and config.approvals.timeout >= patience:
+    if config.can_hold and (patience := profile.timeout.value) and config.approvals.timeout >= patience:
         text = f"approvals.timeout is {config.approvals.timeout:g} s, and {host} gives up after {patience:g} s"
         yield past(profile.timeout, None, text)

@@ -7,6 +7,7 @@ from msgspec import Struct
 from calltape_proxy.config import ToolClass
 from calltape_proxy.gate.subject import Subject
 from calltape_proxy.key import Key
+from calltape_proxy.log import spelled
 from calltape_proxy.tape.records import timestamp
 from calltape_proxy.wire import jsontext
 from calltape_proxy.wire.jsontext import Json
@@ -43,7 +44,7 @@ class Question(Struct, kw_only=True):
             lines.append(f"{name}: {unknown if value is None else jsontext.dump_text(value)}")
         if self.repeats:
             lines.append(f"Same as the call {now - self.repeats['started']:.0f} s ago ({self.repeats['outcome']}).")
-        return lines + ([self.reason] if self.reason else [])
+        return list(map(spelled, lines + ([self.reason] if self.reason else [])))
 
 
 def bind(key: Key, subject: Subject) -> str:

@@ -3,7 +3,7 @@
 import base64
 import re
 from collections.abc import Callable, Sequence
-from urllib.parse import unquote
+from urllib.parse import unquote, urlsplit
 
 from calltape_proxy.config import Config
 from calltape_proxy.privacy.names import field_kind, names_credential
@@ -11,6 +11,8 @@ from calltape_proxy.privacy.names import field_kind, names_credential
 # Given a credential, the text to put in its place.
 Conceal = Callable[[str], str]
 
+# A token that stands where nothing marks it as one.
+UNMARKED = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d)[A-Za-z0-9]{20,}")
 _SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9-]{2,19} +)(\S.*)", re.DOTALL)
 _COOKIE = re.compile(r"(^|;)([^=;]*=)?([^;]*)")
 _USER = re.compile(r"(?<=://)([^/?#\s]*)@")
@@ -109,6 +111,8 @@ def in_config(config: Config) -> list[str]:
     in_url(config.tape or "", keep)
     for service in config.services.values():
         in_command(service.command, keep)
+        # Hosted MCP servers often put the token in the path. An API's path holds ids, which replay needs.
+        found += UNMARKED.findall(urlsplit(service.url or "").path)
         for url in (service.url, service.api, service.page, service.proxy, service.openapi):
             in_url(url or "", keep)
         accounts = [part for account in service.accounts.values() for part in (account.headers, account.env)]
