@@ -6,8 +6,9 @@ from itertools import islice
 from markupsafe import Markup, escape
 
 from calltape.reports.formats import counted
-from calltape.reports.text import brief, marked, spelled
+from calltape.reports.text import brief, marked
 from calltape_proxy import pointer
+from calltape_proxy.log import spelled
 from calltape_proxy.wire import jsontext
 from calltape_proxy.wire.jsontext import Json
 
