@@ -18,7 +18,7 @@ _TIME_KEY = re.compile(
     r"(^|_)(at|ts|[acm]?time|timestamp|now|created|updated|modified|accessed|expires|expiry|uptime|elapsed|took|latency"
     r"|ms|ns|expires_in)$"
 )
-_AMOUNT_KEY = re.compile(r"(^|_)(price|cost|amount|cents|total|fee|tax|quantity|qty)(_|$)")
+_AMOUNT_KEY = re.compile(r"(^|_)(price|cost|amount|cents|total|fee|tax|paid|charge|charged|quantity|qty)(_|$)")
 _CLOCK = r"\d\d:\d\d(?::\d\d(?:[.,]\d+)?)?"
 _ZONE = r"(?: ?(?:Z|UTC|GMT)?[+-]\d\d:?\d\d| ?Z| UTC| GMT)?(?: \([A-Za-z ]+\))?"
 DAY = r"\d{4}-\d\d-\d\d"
@@ -29,6 +29,8 @@ _TIMES = (
 )
 _TIME = re.compile("|".join(_TIMES))
 _UUID = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+# A whole number in a sentence, and no part of an amount, a date, a time or a word.
+_NUMBER = r"(?<![\w$€£¥.:-]){}(?!\w|[.,:-]\d)"
 _WORD = r"[\w-]+"
 _PIECE = re.compile(
     rf"(?P<kept>{PLACEHOLDER.pattern})|(?P<time>{_TIME.pattern})|(?P<day>\b{DAY}\b)|(?P<uuid>{_UUID})"
@@ -125,8 +127,9 @@ def _pattern(key: str, text: str, stable: Collection[Json], fresh: Collection[st
         return None
     if re.fullmatch(r"\S+", text) and not _TIME.fullmatch(text) and (text in fresh or _is_id(key, text)):
         return _id_form(text)
-    known = sorted((each for each in fresh if len(each) > 3 and each in text), key=len, reverse=True)
-    parts = re.split(f"({'|'.join(map(re.escape, known))})", text) if known else [text]
+    known = sorted((each for each in fresh if (len(each) > 3 or each.isdecimal()) and each in text), key=len)
+    looks = [_NUMBER.format(each) if each.isdecimal() else re.escape(each) for each in reversed(known)]
+    parts = re.split(f"({'|'.join(looks)})", text) if known else [text]
     pattern = "".join(_id_form(part) if n % 2 else _text_form(part, stable) for n, part in enumerate(parts))
     if pattern != _text_form(text, None):
         return pattern

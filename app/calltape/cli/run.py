@@ -1,7 +1,6 @@
 """`calltape run`: takes scenarios to a live service, and reports what it really did."""
 
 import asyncio
-import base64
 import contextlib
 import copy
 import os
@@ -56,7 +55,6 @@ def arguments(parser: ArgumentParser) -> None:
     add("--build", metavar="LABEL", help="the service's build, for the evidence; else the version that it reports")
     add("--verbose", "-v", action="store_true", help="also list the checks that passed")
     add_reports(parser)
-    add("--screenshots", action="store_true", help="put the run's screenshots, which are not redacted, in --html")
     add_target(parser)
     add_driver_options(parser)
 
@@ -64,8 +62,6 @@ def arguments(parser: ArgumentParser) -> None:
 async def run(args: Namespace) -> int:
     if not (args.scenarios or args.script):
         raise SetupError("Name a scenario file, or a folder of them. `calltape scenario` writes one from a session.")
-    if args.screenshots and not args.html:
-        raise SetupError("--screenshots puts them in the HTML report. Add --html FILE.")
     script = load_scenario(args.script).scenario if args.script and args.scenarios else None
     terms = Terms(driver_from(args), script, args.update, args.allow_remote, args.build)
     if terms.driver and args.script:
@@ -86,8 +82,6 @@ async def run(args: Namespace) -> int:
     if not args.json:
         _summarise(report)
     write_reports(args, "run", report.as_json(), _suites(report))
-    if args.screenshots:
-        _add_screenshots(args.html, report)
     return report.exit_status
 
 
@@ -174,17 +168,6 @@ def _suites(report: RunReport) -> dict[str, list[Check]]:
         seen[result.name] += 1
         suites[result.name + (f" ({seen[result.name]})" if seen[result.name] > 1 else "")] = result.checks
     return suites
-
-
-def _add_screenshots(page: Path, report: RunReport) -> None:
-    """Only the page gets them: --json and the tape never hold a picture."""
-    from calltape.reports.html import render
-
-    shown = report.as_json()
-    for scenario in shown["scenarios"]:
-        pictures = (Path(path) for path in scenario["attachments"] if path.endswith(".png"))
-        scenario["screenshots"] = [{"name": p.name, "png": base64.b64encode(p.read_bytes()).decode()} for p in pictures]
-    page.write_text(render("run", shown), encoding="utf-8")
 
 
 def _summarise(report: RunReport) -> None:

@@ -110,7 +110,7 @@ def _end(node: Node, key: Node | None, text: str) -> int:
     """Where its content ends. The parser counts the comments after a block as part of it."""
     if isinstance(node, ScalarNode) and key and not (node.value or node.style):
         return text.index(":", key.end_mark.index) + 1
-    if isinstance(node, ScalarNode) or node.flow_style:
+    if not isinstance(node, MappingNode | SequenceNode) or node.flow_style:
         return len(text[: node.end_mark.index].rstrip())
     last = node.value[-1]
     return _end(last[1], last[0], text) if isinstance(node, MappingNode) else _end(last, None, text)

@@ -18,6 +18,7 @@ from calltape_replay.scenario.references import Result
 _CODE = re.compile(r"[\w-]{3,}", re.ASCII)
 _DAY = re.compile(forms.DAY)
 _ONE_OF_FEW = re.compile(r"(^|_)(status|state|type|kind|currency|priority|stage|phase|action|event|role)$")
+_DRAWN = re.compile(r"^(code|key|ticket|receipt|handle)$|(^|_)(salt|pin|otp|secret|seed)$")
 Field = tuple[str, Json]
 
 
@@ -27,18 +28,32 @@ class Novelty:
     def __init__(self, steps: Sequence[Step], results: Mapping[str, Result], states: Sequence[tuple[Json, Json]]):
         self.texts: set[str] = set()
         self.numbers: set[Field] = set()  # each with the key that it stands under
+        self.ids: set[int] = set()  # numbers that name something, wherever they stand
         self._stated = {field for step in steps for part in (step.arguments, step.expect) for field in literals(part)}
         self._known = {value for _, value in self._stated} | {text for before, _ in states for text in _texts(before)}
         self._dated = any(_DAY.search(str(value)) for _, value in self._stated)
         for step in steps:
             if result := results.get(step.id or ""):
                 self._take(_loosely_expected(step.expect, result.data, ""))
-                self._take(field for field in _fields(result.arguments) if isinstance(field[1], str))
+                self._take(_loosely_expected(step.text, result.text, ""))
+                passed = [field for field in _fields(result.arguments) if not forms.is_amount_key(field[0])]
+                self._take(passed)
+                self._name(passed)
                 self._take(field for field in _fields(result.data) if _is_own_id(field[0]))
                 # What a reply lists was there to be chosen from.
                 self._known |= {leaf for path, leaf in pointer.leaves(result.data) if int in map(type, path)}
         for before, after in states:
-            self._take(self._in_new_rows(before, after, ""))
+            self._take(fields := list(self._in_new_rows(before, after, "")))
+            self._name(field for field in fields if _is_own_id(field[0]))
+
+    def varies(self, key: str, number: Json) -> bool:
+        if (key, number) in self._stated or forms.is_amount_key(key):
+            return False
+        # A small number is often an id and a count by chance.
+        return (key, number) in self.numbers or (number in self.ids and (number > 9 or not key.endswith("s")))
+
+    def _name(self, fields: Iterable[Field]) -> None:
+        self.ids |= {value for key, value in fields if type(value) is int and (key, value) not in self._stated}
 
     def _take(self, fields: Iterable[Field]) -> None:
         for key, value in fields:
@@ -60,7 +75,9 @@ class Novelty:
             for field, value in _fields(row):
                 is_relative_day = not self._dated and _DAY.fullmatch(str(value))
                 earlier = [peer[field] for peer in peers if field in peer]
-                if is_relative_day or _is_own_id(field) or _continues(earlier, value):
+                is_long = type(value) is int and value > 9999 and value % 100 != 0
+                is_named = _is_own_id(field) or (isinstance(value, str) and _DRAWN.search(forms.folded(field)))
+                if is_relative_day or is_long or is_named or _continues(earlier, value):
                     yield field, value
 
 
@@ -86,6 +103,9 @@ def _loosely_expected(pattern: Json, value: Json, key: str) -> Iterator[Field]:
             yield from _loosely_expected(pattern[name], value[name], name)
     elif isinstance(pattern, dict) and pattern.keys() & {"$type", "$pattern"}:
         yield from [] if type(value) is int and forms.is_amount_key(key) else [(key, value)]
+        if isinstance(value, str) and " " in value and (form := str(pattern.get("$pattern", ""))).startswith("^"):
+            spelled = form.replace("\\", "")
+            yield from (("", word) for word in _CODE.findall(value) if word not in spelled and not word.isdecimal())
 
 
 def _fields(value: Json) -> Iterator[Field]:
@@ -118,5 +138,6 @@ def _continues(earlier: list[Json], value: Json) -> bool:
     if not earlier or {type(one) for one in earlier} != {type(value)} or len({*earlier, value}) <= len(earlier):
         return False
     if type(value) is int:
-        return bool(value == max(earlier) + 1)
+        is_code = value > 999 and value % 100 != 0 and all(len(str(one)) == len(str(value)) for one in earlier)
+        return bool(is_code or value == max(earlier) + 1)
     return isinstance(value, str) and all(len(one) == len(value) for one in earlier)

@@ -73,7 +73,8 @@ class Planner:
             if target.protocol != "api" and any(step.headers or step.http for step in scenario.steps):
                 raise SetupError("A step's `headers` and `http` are for an API, and this service is not one.")
             account = self.account or scenario.account
-            for name in {account, *(one.account for one in (*scenario.steps, *scenario.state.values()))}:
+            others = [step.account for step in scenario.steps] + [one.account for one in scenario.state.values()]
+            for name in {account, *others}:
                 target.as_account(name)
         except SetupError as error:
             raise SetupError(f"{file.path}: {error}") from None

@@ -109,7 +109,7 @@ class References:
             raise Unresolved(f"the step '{step}' gave no result")
         at = reference.get("at", "")
         if header := reference.get("header"):
-            found = (result.reply.head and result.reply.head.get(header.lower())) or MISSING
+            found: Json = (result.reply.head and result.reply.head.get(header.lower())) or MISSING
         else:
             default = "text" if result.data is None or ("pattern" in reference and not at) else "data"
             part = reference.get("in", default)

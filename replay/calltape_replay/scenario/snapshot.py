@@ -1,7 +1,7 @@
 """A source's stored changes: what `--update` writes down, and the check that a run made those and no others."""
 
 import re
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 from calltape_oracles import forms
@@ -48,7 +48,7 @@ class Snapshot:
     timeline: Timeline
     expectation: Callable[[Json, str], Json]
     varies: Callable[[str], bool]
-    counts: Collection[tuple[str, Json]]  # numbers that were seen to run on, each with its key
+    runs_on: Callable[[str, Json], bool]  # tells a number, under a key, that will be another next time
 
     def entries(self) -> list[Json]:
         """Relative to the first reading, so that they hold on a service that is never reset."""
@@ -56,12 +56,16 @@ class Snapshot:
 
     def row(self, row: Json, key: str) -> Json:
         """A running number in a row, such as the balance after a payment, depends on the rows before it."""
-        pattern = self.expectation(row, key)
-        if not isinstance(pattern, dict):
-            return pattern
-        numbers = (name for name, item in pattern.items() if isinstance(item, int | float) and type(item) is not bool)
-        running = (n for n in numbers if (n, pattern[n]) in self.counts or _IN_A_ROW.search(forms.folded(n)))
-        return pattern | {name: {"$type": "number"} for name in running}
+        return self._loosened(self.expectation(row, key), "")
+
+    def _loosened(self, pattern: Json, key: str) -> Json:
+        if isinstance(pattern, list):
+            return [self._loosened(item, "") for item in pattern]
+        if isinstance(pattern, dict):
+            return {name: item if name[:1] == "$" else self._loosened(item, name) for name, item in pattern.items()}
+        is_number = isinstance(pattern, int | float) and type(pattern) is not bool
+        runs_on = is_number and (self.runs_on(key, pattern) or _IN_A_ROW.search(forms.folded(key)))
+        return {"$type": "number"} if runs_on else pattern
 
     def changed_row(self, old: Json, new: Json, key: str) -> Json:
         if not (isinstance(old, dict) and isinstance(new, dict)):

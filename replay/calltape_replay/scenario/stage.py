@@ -50,7 +50,7 @@ class Made:
             arguments=arguments(self.request),
             result=self.result.reply.result if self.result else None,
             marks=list(call.marks),
-            repeats=call.earlier and f"{call.earlier.session}:{call.earlier.seq}",
+            repeats=f"{call.earlier.session}:{call.earlier.seq}" if call.earlier else None,
         )
 
 

@@ -73,7 +73,7 @@ async def _is_up(process: system.Process, ready: str | None, address: str | None
     try:
         async with asyncio.timeout(5):
             if ready is None:
-                _, writer = await asyncio.open_connection(urlsplit(address).hostname, origin(address or "")[2])
+                _, writer = await asyncio.open_connection(urlsplit(address or "").hostname, origin(address or "")[2])
                 writer.close()
                 return True
             upstream = Upstream(ready, ServiceConfig())

@@ -36,8 +36,8 @@ class Update:
                     self._fresh |= {leaf} - self._stable
         ends = [(one.readings[0].value, one.readings[-1].value) for one in judge.timelines.values()]
         novelty = Novelty(steps, judge.references.results, ends)
-        self._fresh |= novelty.texts
-        self._counts = novelty.numbers
+        self._fresh |= novelty.texts | set(map(str, novelty.ids))
+        self._runs_on = novelty.varies
         moved = [
             c for one in judge.timelines.values() for c in one.changes(one.readings[0].value, one.readings[-1].value)
         ]
@@ -57,7 +57,7 @@ class Update:
                 self._add(check.id or "", self._check(check, ("checks", index)))
         for name, timeline in judge.timelines.items():
             if f"changes:{name}" in unmet - kept or name not in scenario.changes:
-                entries = snapshot.Snapshot(timeline, self._expectation, self._varies, self._counts).entries()
+                entries = snapshot.Snapshot(timeline, self._expectation, self._varies, self._runs_on).entries()
                 entries = [entry | {"at": forms.escaped(entry["at"])} for entry in entries]
                 self._add(f"changes:{name}", iter([Edit(("changes", name), entries)]))
         if "exposed" in unmet - kept or scenario.exposed is None:
@@ -95,7 +95,7 @@ class Update:
         before, after = states.sides(resolved, *states.span(timeline, check.during), self._lens)
         rows, shot = (
             compare_rows(before, after),
-            snapshot.Snapshot(timeline, self._expectation, self._varies, self._counts),
+            snapshot.Snapshot(timeline, self._expectation, self._varies, self._runs_on),
         )
         for key in STATE_MATCHERS:
             written, pattern = getattr(check, key), getattr(resolved, key)
@@ -128,6 +128,8 @@ class Update:
         elif isinstance(written, list) and isinstance(value, list) and len(written) == len(value):
             for index, item in enumerate(written):
                 yield from self._revised(item, pattern[index], value[index], (*path, index), key)
+        elif key in self._moved_keys and type(value) is type(written) is int:
+            yield Edit(path, {"$type": "number"})  # the run itself moves it, so the next will find another
         else:
             yield Edit(path, {"$exists": False} if value is MISSING else self._expectation(value, key))
 

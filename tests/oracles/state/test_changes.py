@@ -28,7 +28,9 @@ def timeline(*states):
 
 
 def stored(before, after):
-    shot = snapshot.Snapshot(timeline(before, after), forms.expectation, lambda name: forms.is_fresh("", name), ())
+    shot = snapshot.Snapshot(
+        timeline(before, after), forms.expectation, lambda name: forms.is_fresh("", name), lambda *_: False
+    )
     return [StateCheck(**entry) for entry in shot.entries()]
 
 

@@ -25,10 +25,15 @@ class Lender(ThreadingHTTPServer):
         if path == "/holds":
             holds[ticket := next(_WORDS)] = body
             return {"message": f"Put aside. Quote {ticket} at the desk."}
+        if path.startswith("/holds/"):
+            shelf, code = 100 + len(ledger), next(_WORDS).upper()
+            holds[path.split("/")[2]] |= {"shelves": [shelf], "code": code, "note": f"On shelf {shelf}."}
+            return {"message": f"On shelf {shelf}, door code {code}."}
         self.days += 1  # as if each run came a day later
         loan = {
             "loan_no": len(loans) + 1,
             "book": holds[body["voucher"]]["book"],
+            "shelf": body["shelf"],
             "email": body["email"],
             "pin": next(_WORDS),
             "due": str(date.today() + timedelta(self.days)),

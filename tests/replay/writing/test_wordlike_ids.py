@@ -36,7 +36,9 @@ def recording(ws, lenders, monkeypatch):
             return json.load(reply)
 
     send("/loans")
-    send("/loans", voucher=send("/holds", book="dune")["message"].split()[3], email="ann@corp-mail.com")
+    ticket = send("/holds", book="dune")["message"].split()[3]
+    shelf = int(send(f"/holds/{ticket}/pickups", at="desk")["message"].split()[2].strip(","))
+    send("/loans", voucher=ticket, shelf=shelf, email="ann@corp-mail.com")
     proxy.stop()
     return ws.recording()
 
@@ -54,7 +56,9 @@ def test_it_passes_unedited_anywhere_and_still_catches_bad_builds(ws, lenders, r
     assert run(update=True).exit_status == 0
     assert problems(runs=5) == []
     first, second = (calltape.load_session(one.session, tape=ws.tape) for one in run(runs=2).scenarios)
-    assert [change.path for pair in compare(first, second).calls[1:] for change in pair.changes] == ["/data/due"]
+    assert [pair.status for pair in compare(first, second).calls[1:2]] == ["same"]
+    told = {change.path for change in compare(first, second).calls[-1].changes}
+    assert ("/data/due" in told, told & {"/arguments/voucher", "/data/loan_no", "/data/pin"}) == (True, set())
 
     # The state is read where the TARGET is, and not where the recording was made.
     assert problems(api=lenders[1].url, runs=2) == []
@@ -74,5 +78,5 @@ def test_a_pages_own_call_is_no_step_and_a_prompt_is_the_goal(ws, recording):
     recording.messages.extend(said)
     (path := ws.folder / "made.yaml").write_text(scenario_text(recording))
     scenario = load_scenario(path).scenario
-    assert [step.call for step in scenario.steps] == ["GET /loans", "POST /holds"]
+    assert [step.call for step in scenario.steps] == ["GET /loans", "POST /holds", "POST /holds/{id}/pickups"]
     assert (scenario.goal, scenario.replies) == ("Lend me Dune.", ["Yes."])

@@ -15,7 +15,7 @@ from calltape_proxy.wire import jsontext
 from calltape_replay.evals.harvest import prompts
 from calltape_replay.playback.http import recorded_head
 from calltape_replay.scenario.editing import block
-from calltape_replay.scenario.writing import calls, exposures, service, steps
+from calltape_replay.scenario.writing import calls, exposures, paths, service, steps
 from calltape_replay.scenario.writing.expectations import Expectations
 from calltape_replay.scenario.writing.links import Linker
 
@@ -40,6 +40,7 @@ def scenario_text(
 
     `warn` gets each thing that the user should know, which the file also says in a comment.
     """
+    recording = paths.folded(recording)
     session, config = recording.session, config or Config()
     played, notes = calls.choose(recording)
     if not played:

@@ -24,12 +24,14 @@ _LINES = 3
 _LENGTH = 300
 _PAGING = {"limit", "page", "offset", "cursor", "next", "more", "pages", "prev", "previous"}
 _SHARED = {"balance", "stock", "remaining", "left", "available", "next", "seq", "position", "rank", "sequence"}
+_SHARED |= {"seats", "spots", "slots", "inventory", "copies", "sold", "taken", "used", "booked"}
 _HANDLES = ("handle", "slug", "alias", "pin", "otp")
 _MEASURED = {"duration", "elapsed", "latency", "random", "seed", "port", "uptime"}
 _SENTENCES = {"", "message", "result", "text", "content", "detail", "summary", "error", "url", "href", "self", "link"}
 # Left whole, for `forms` to judge.
 _DATES = r"\d\d? [A-Z][a-z]{2,8} \d{4}|\b[A-Z][a-z]{2} +\d\d?(?:,? \d{4})?(?= \d\d:)|"
 _DATES += r"\d{4}-\d\d-\d\d(?:T[\d:.+Z-]+)?|\d\d:\d\d[\d:.]*(?: \d{4})?(?: ?(?:GMT)?[+-][\d:]+)?"
+_LABEL = re.compile(r"(?i)\b(?:code|pin|id|ref|reference|token|ticket|key)(?:(: |=)| is | #?)$")
 _MONEY = re.compile(r"(?i)([$€£¥]|\b(usd|eur|gbp|total|price|cost|amount|for)\b\W{0,3})$")
 
 
@@ -230,11 +232,20 @@ class Expectations:
                 spans.append((start, stop, ".+"))
             elif token in linker.made or (token and token != text and self._is_new_code(token, "")):
                 spans.append((start, stop, r"\S+"))
+            elif token and self._played.writes and token not in linker.sent and _is_labelled(text, start):
+                self._handed_out.add(token)
+                spans.append((start, stop, r"\S+"))
             elif is_number and not decimal and not _MONEY.search(text[max(end, start - 12) : start]):
                 noun = re.match(r" ([a-z]{3,}?)s?\b", text[stop:])  # one more may make it plural
                 spans.append((start, stop + len(noun[0]), rf"\d+ {noun[1]}s?") if noun else (start, stop, r"\d+"))
             end = spans[-1][1] if spans else 0
         return [span for at, span in enumerate(spans) if not at or span[0] >= spans[at - 1][1]]
+
+
+def _is_labelled(text: str, at: int) -> bool:
+    """Whether a sentence calls this word a code, as in "door code KAVOMI" or "pin: kavo"."""
+    found = _LABEL.search(text, max(0, at - 30), at)
+    return found is not None and bool(found[1] or text[at : at + 3].isupper())
 
 
 def _subject(played: Played) -> str:

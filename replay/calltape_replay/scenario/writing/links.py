@@ -164,10 +164,11 @@ class Linker:
                 continue
             named = bool(subject & origin.nouns)
             is_id = origin.is_id or (origin.played.writes and origin.nouns & words.call_nouns(origin.played.call.name))
+            announced = named and origin.within and origin.played.writes and not words.names_quantity(key)
             vague = not words.nouns(key) or subject <= words.RELATIONS
             if named and (as_id or is_id):
                 rank = _SURE if as_id and is_id else _LIKELY
-            elif (rare and (as_id or is_id)) or (lead is None and _is_handed_on(origin, key, rare)):
+            elif announced or (rare and (as_id or is_id)) or (lead is None and _is_handed_on(origin, key, rare)):
                 rank = _LIKELY
             elif lead is None and is_id and origin not in self._taken and (as_id or subject <= words.RELATIONS):
                 # Under another key: only a thing that the session made, and no kind that the agent numbers itself.
