@@ -31,14 +31,15 @@ def quote(agent):
 def test_two_proxies_share_holds_and_duplicates_and_the_commands_work(team, hotel):
     rules = [{"tool": "create_booking", "action": "ask"}]
     team.configure({"tools": {"create_booking": {"duplicates": "block"}}, "rules": rules})
-    one, two = (team.agent("proxy", "--name", "hotel", "--url", hotel) for _ in range(2))
-    booking = {"quote_id": quote(one.initialize()), "guest": {"name": "Zebulon Quarrington"}}
+    # One after the other, so that `last` is the second.
+    one, two = (team.agent("proxy", "--name", "hotel", "--url", hotel).initialize() for _ in range(2))
+    booking = {"quote_id": quote(one), "guest": {"name": "Zebulon Quarrington"}}
     held = one.start_call("create_booking", **booking)
     [hold] = eventually(lambda: team.json("approvals"))
     assert bookings(hotel) == 0
     team.run("approve", hold["id"])
     assert not one.reply(held)["result"].get("isError")
-    assert two.initialize().call("create_booking", **booking)["_meta"]["calltape/outcome"] == "duplicate"
+    assert two.call("create_booking", **booking)["_meta"]["calltape/outcome"] == "duplicate"
     assert bookings(hotel) == 1
     assert (one.close(), two.close()) == (0, 0)
 

@@ -299,6 +299,23 @@ def test_values_stay_with_their_service_and_the_audit_tells_each_outcome(ws, des
     }
 
 
+def test_the_audit_follows_values_into_the_final_answer(ws, desk):
+    service = desk(find=data({"owner": OTHER, "guest": GUEST}))
+    ws.configure({"private": {"guest": {"value": GUEST}}})
+    answer = [part for key in ("owner", "guest") for part in (" Ask ", {"$from": "find", "at": f"/{key}"})]
+    scenario = {"version": 1, "config": "calltape.yaml", "steps": [{"id": "find", "call": "find"}], "answer": answer}
+    (ws.folder / "tell.yaml").write_text(json.dumps(scenario))
+    done = ws.run("run", "--json", "tell.yaml", "--url", service.url, status=1)
+    assert not re.search("fernpost|quillmail", done.stdout + done.stderr + ws.stored_bytes().decode(errors="replace"))
+    assert rows(ws) == set()
+    assert {row[3:] for row in rows(ws, json.loads(done.stdout)["scenarios"][0]["session"], status=1)} == {
+        ("email", "to-agent", "exposed"),
+        ("guest", "to-agent", "masked"),
+        ("email", "in-answer", "exposed"),
+        ("guest", "in-answer", "masked"),
+    }
+
+
 @pytest.mark.parametrize("client", [python_client, typescript_client])
 def test_masked_results_pass_the_official_clients_validation(ws, desk, client):
     fields = {

@@ -1,6 +1,7 @@
 """Turns a document into msgspec types, forgiving what people plainly meant and naming the line of what they did not."""
 
 import re
+from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeVar, cast
@@ -26,7 +27,7 @@ def load(path: Path, kind: type[T], *, expand_env: bool = False) -> T:
     return convert(read_document(path), kind, expand_env=expand_env)
 
 
-_type_info = cache(inspect.type_info)
+_type_info: Callable[[Any], inspect.Type] = cache(inspect.type_info)
 
 
 def convert(document: Document, kind: type[T], *, expand_env: bool = False, allow_unset: bool = False) -> T:

@@ -5,14 +5,16 @@ from itertools import chain
 from operator import itemgetter
 from typing import Any
 
-from sqlalchemy import Dialect, Insert
+from sqlalchemy import Dialect, Insert, Table
 
 _WIDEST = 1024  # rows; SQLite takes 32,766 values in a statement
 
 
 class Bulk:
     def __init__(self, statement: Insert, dialect: Dialect) -> None:
-        columns = [column.name for column in statement.table.c if column is not statement.table.autoincrement_column]
+        table = statement.table
+        assert isinstance(table, Table)
+        columns = [column.name for column in table.c if column is not table.autoincrement_column]
         compiled = statement.inline().compile(dialect=dialect, column_keys=columns)
         self._sql = str(compiled)
         self._values = itemgetter(*compiled.positiontup or ())

@@ -62,7 +62,7 @@ async def find_earlier(connection: AsyncConnection, claims: Iterable[Claim]) -> 
     """The latest write that ran, or may have, for each of these fingerprints."""
     since = {claim.fingerprint: claim.since for claim in claims}
     found = await connection.execute(_LATEST, {"fingerprints": list(since)})
-    return {mark: Earlier(*row) for mark, *row in found if row[2] >= since[mark]}
+    return {row.fingerprint: Earlier(*row[1:]) for row in found if row.started >= since[row.fingerprint]}
 
 
 def _note_stored(batch: Batch) -> None:

@@ -67,6 +67,8 @@ class Http1(asyncio.Protocol):
         self._waiter: asyncio.Future[None] | None = None
         self._pieces: deque[bytes] = deque()
         self._paused = False
+        self._head: Head | None
+        self._headers: Headers
         self._reset("")
         self._ended = True
 
@@ -155,8 +157,8 @@ class Http1(asyncio.Protocol):
 
     def _reset(self, method: str) -> None:
         self._method = method
-        self._head: Head | None = None
-        self._headers: Headers = []
+        self._head = None
+        self._headers = []
         self._pieces.clear()
         self._size = 0
         self._ended = self._keep_alive = self._framed = self._ends_with_connection = False
