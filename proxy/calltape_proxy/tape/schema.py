@@ -69,12 +69,6 @@ messages = Table(
     Column("notes", Text),
     Column("chain", Text, nullable=False),
     Index(
-        "messages_by_listing",
-        "at",
-        sqlite_where=text("method = 'tools/list'"),
-        postgresql_where=text("method = 'tools/list'"),
-    ),
-    Index(
         "messages_by_shared",
         "shared",
         sqlite_where=text("shared IS NOT NULL"),
