@@ -13,6 +13,7 @@ from typing import Any
 
 from calltape.cli import scorecard
 from calltape.cli.drivers import add_driver_options, count, driver_from
+from calltape.cli.main import INTERRUPTED
 from calltape.cli.recordings import SESSION_HELP, load_recording
 from calltape.cli.reporting import add_reports, write_reports
 from calltape.cli.settings import Settings, load_settings, user_data_path
@@ -42,7 +43,6 @@ calltape eval evals.json --tools schema.json --model NAME --base-url http://127.
 calltape eval cases.yaml --model anthropic:NAME --runs 3 --high-risk checkout -o before.json -- python server.py
 calltape eval cases.yaml --model anthropic:NAME --runs 3 --baseline before.json --min selection=0.9 -- python server.py
 """
-_INTERRUPTED = 130
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -87,7 +87,7 @@ async def run(args: Namespace) -> int:
                 report, results = await running
         except asyncio.CancelledError:
             log.say("Interrupted. To go on from here, give the same command with --resume.")
-            return _INTERRUPTED
+            return INTERRUPTED
         except SetupError as error:
             raise SetupError(redactor.text(str(error))) from None
     finally:
@@ -151,7 +151,7 @@ async def _evaluate(
 
 async def _toolbox(args: Namespace, settings: Settings, recorder: Recorder) -> tuple[Toolbox, Config, Redactor]:
     config = settings.config
-    live = any((args.command, args.url, args.api, args.page, args.service))
+    live = any((args.command, args.url, args.url_env, args.api, args.page, args.service))
     if live + bool(args.tools) + bool(args.recording) > 1:
         raise SetupError("The tools come from one place only: --tools FILE, --recording SESSION, or a TARGET.")
     if not (args.tools or args.recording):

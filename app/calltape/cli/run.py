@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 import copy
-import os
 import shlex
 import sys
 from argparse import ArgumentParser, Namespace
@@ -14,8 +13,9 @@ from pathlib import Path
 
 from calltape.cli import output
 from calltape.cli.drivers import add_driver_options, count, driver_from, show_profile
+from calltape.cli.main import INTERRUPTED
 from calltape.cli.reporting import add_reports, write_reports
-from calltape.cli.settings import config_path, tape_location
+from calltape.cli.settings import config_path, named_tape, tape_location
 from calltape.cli.targets import add_target, find_target
 from calltape_oracles.verdict import Check
 from calltape_proxy import log, system
@@ -37,7 +37,6 @@ calltape run --update book-a-room.yaml --url http://127.0.0.1:8765/mcp
 calltape run scenarios --tag smoke --jobs 4 --junit report.xml
 """
 _FAULTS = {"agent": "the agent's choice", "protocol": "the protocol", "service": "the service"}
-_INTERRUPTED = 130
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -78,7 +77,7 @@ async def run(args: Namespace) -> int:
         with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
             report = await running
     except asyncio.CancelledError:
-        return _INTERRUPTED
+        return INTERRUPTED
     if not args.json:
         _summarise(report)
     write_reports(args, "run", report.as_json(), _suites(report))
@@ -95,7 +94,7 @@ async def run_plans(
     on_result: Callable[[ScenarioResult], None],
 ) -> RunReport:
     """On the tape that `args` or the environment names, else that of the first scenario's configuration."""
-    configured = None if args.tape or os.environ.get("CALLTAPE_TAPE") else plans[0].config.tape
+    configured = None if named_tape(args) else plans[0].config.tape
     location = Location.of(configured) if configured else tape_location(args)
     recorder = Recorder(location, load_key(location.path))
     try:
@@ -154,7 +153,7 @@ def _aim(args: Namespace, config: Config, name: str | None) -> Target | None:
     """An address on the command line takes the scenario's service name, and with it that service's accounts."""
     args = copy.copy(args)
     args.account = None
-    if args.command or args.url or args.api or args.page:
+    if args.command or args.url or args.url_env or args.api or args.page:
         args.name = args.name or name
     elif not args.service and name in config.services:
         args.service = name

@@ -10,6 +10,7 @@ from calltape.cli.recordings import SESSION_HELP, load_recording
 from calltape.cli.settings import load_settings, user_config_path
 from calltape_proxy import log
 from calltape_proxy.errors import SetupError
+from calltape_proxy.files.saving import save
 from calltape_proxy.privacy import credentials
 from calltape_replay.scenario.writing import scenario_text
 
@@ -23,14 +24,18 @@ _STATE_VARIABLE = "STATE_URL"
 def arguments(parser: ArgumentParser) -> None:
     parser.add_argument("session", metavar="SESSION", help=SESSION_HELP)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="write here, and not to stdout")
-    parser.add_argument("--state", metavar="URL", help="where the service shows its state, as JSON")
+    parser.add_argument("--state", metavar="URL", help="where the service shows its state, as JSON; or its SQLite file")
 
 
 async def run(args: Namespace) -> int:
     settings, path, state = load_settings(args, secrets=False), args.output, args.state
-    if state and not state.startswith(("http://", "https://", "/", "${")):
-        raise SetupError("--state takes a URL, such as http://127.0.0.1:8765/state, or a path on the service.")
-    if state and "${" not in state and credentials.in_url(state, lambda _: "") != state:
+    if state and _is_sqlite(Path(state)):
+        state = Path(state)
+    elif state and not state.startswith(("http://", "https://", "/", "${")):
+        raise SetupError(
+            "--state takes a URL, such as http://127.0.0.1:8765/state, a path on the service, or a SQLite file."
+        )
+    elif state and "${" not in state and credentials.in_url(state, lambda _: "") != state:
         log.say(f"The state's URL holds a secret, so the file takes it from the variable {_STATE_VARIABLE}. Set that.")
         state = f"${{{_STATE_VARIABLE}}}"
     recording = await load_recording(args, args.session)
@@ -39,7 +44,7 @@ async def run(args: Namespace) -> int:
         and path.exists()
         and any(
             own and path.resolve() == Path(own).resolve()
-            for own in (args.session, settings.config_path, settings.location.path)
+            for own in (args.session, settings.config_path, settings.location.path, args.state)
         )
     ):
         raise SetupError(f"{path} is one of this command's inputs. Give -o another file.")
@@ -56,11 +61,17 @@ async def run(args: Namespace) -> int:
     if path is None:
         sys.stdout.buffer.write(text.encode())
         return 0
-    try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        path.write_text(text, encoding="utf-8")
-    except OSError as error:
-        raise SetupError(f"Cannot write {path}: {error.strerror}. Give -o another file.") from None
+    save(path, text.encode())
     first = "Store what a good build changes with: calltape run --update" if state else "Run it with: calltape run"
     output.say(f"Wrote {path}. {first} {shlex.quote(str(path))}")
     return 0
+
+
+def _is_sqlite(path: Path) -> bool:
+    try:
+        if not path.is_file():
+            return False
+        with path.open("rb") as file:
+            return file.read(16) == b"SQLite format 3\0"
+    except OSError:
+        return False

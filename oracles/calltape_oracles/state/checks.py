@@ -9,6 +9,7 @@ from calltape_oracles.state.changes import Change, compare_rows
 from calltape_oracles.state.format import StateCheck
 from calltape_oracles.state.lens import Lens, amount, counted, listed
 from calltape_oracles.state.timeline import Reading, Timeline
+from calltape_oracles.trajectory import order
 from calltape_oracles.verdict import Check
 from calltape_proxy.pointer import MISSING
 from calltape_proxy.wire.jsontext import Json, canonical
@@ -207,18 +208,9 @@ def _as_pair(pattern: Json) -> Json:
 
 def _unpaired(views: list[list[tuple[Json, Json]]], lens: Lens) -> list[str]:
     """Gives each matcher a row of its own, in any order. If that cannot be done, says what is wrong with one."""
-    owners: dict[int, int] = {}
-
-    def seat(pattern: int, tried: set[int]) -> bool:
-        for row in sorted(range(len(views)), key=owners.__contains__):
-            if row not in tried and lens.matches(*views[pattern][row]):
-                tried.add(row)
-                if row not in owners or seat(owners[row], tried):
-                    owners[row] = pattern
-                    return True
-        return False
-
-    left = [pattern for pattern in range(len(views)) if not seat(pattern, set())]
+    every = range(len(views))
+    owners = order.pair(every, every, lambda pattern, row: lens.matches(*views[pattern][row]))
+    left = sorted({*every} - {*owners.values()})
     if not left:
         return []
     return min((lens.differences(*view) for row, view in enumerate(views[left[0]]) if row not in owners), key=len)

@@ -1,6 +1,8 @@
 """From a recording to a scenario and its stored changes, where nothing in a value's look says that it is fresh."""
 
+import contextlib
 import json
+import sqlite3
 import urllib.request
 
 import pytest
@@ -80,3 +82,16 @@ def test_a_pages_own_call_is_no_step_and_a_prompt_is_the_goal(ws, recording):
     scenario = load_scenario(path).scenario
     assert [step.call for step in scenario.steps] == ["GET /loans", "POST /holds", "POST /holds/{id}/pickups"]
     assert (scenario.goal, scenario.replies) == ("Lend me Dune.", ["Yes."])
+
+
+def test_a_sqlite_file_is_a_state_and_an_address_may_come_from_a_variable(ws, lenders, recording):
+    with contextlib.closing(sqlite3.connect(database := ws.folder / "loans.db")) as connection:
+        connection.execute("CREATE TABLE loans (id INTEGER)")
+    ws.run("scenario", "last", "-o", path := ws.folder / "kept" / "made.yaml", "--state", database)
+    assert load_scenario(path).scenario.state["service"].database == "../loans.db"
+    assert calltape.run_scenarios(path, tape=ws.tape, update=True).exit_status == 0
+
+    # This one speaks no MCP, so reaching it is `unknown`, where a target that was not understood is status 2.
+    path.write_text("service: desk\ntarget: {command: [desk]}\nsteps: [lend]\n")
+    ws.env["DESK"] = f"{lenders[1].url}/state"
+    ws.run("run", path, "--url-env", "DESK", status=3)

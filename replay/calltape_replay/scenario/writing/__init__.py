@@ -30,13 +30,13 @@ def scenario_text(
     recording: Recording,
     *,
     name: str | None = None,
-    state: str | None = None,
+    state: str | Path | None = None,
     config: Config | None = None,
     config_path: Path | None = None,
     folder: Path | None = None,
     warn: Callable[[str], object] = lambda note: None,
 ) -> str:
-    """The YAML of a file that is to be kept in `folder`. `state` is the URL of the service's state.
+    """The YAML of a file that is to be kept in `folder`. `state` is the service's state: a URL or a SQLite file.
 
     `warn` gets each thing that the user should know, which the file also says in a comment.
     """
@@ -86,7 +86,9 @@ def scenario_text(
     lines += [_entry(key, forms.escaped(value), 0) for key, value in top.items()]
     if state:
         lines += _comment("Run once with --update on a good build, to store what the steps should change here.")
-        lines += ["state:", "  " + _entry("service", {"http": state}, 2)]
+        is_file = isinstance(state, Path)
+        source = {"database": service.relative(Path(state), folder or Path.cwd())} if is_file else {"http": state}
+        lines += ["state:", "  " + _entry("service", source, 2)]
     if linker.linked or any(one.referred_to for one in played):
         lines += _comment("$from takes a value from an earlier step's result, and $fresh is new on each run.")
     lines.append("steps:")

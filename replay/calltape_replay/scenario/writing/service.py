@@ -15,7 +15,7 @@ _LONGEST_PATH = 8  # in words
 
 def locate(session: SessionRecord, config: Config, config_path: Path | None, folder: Path) -> dict[str, Any]:
     """The scenario's `config`, `service` and `target`. Paths are relative to `folder`, where the file will be."""
-    keys: dict[str, Any] = {"config": _relative(config_path, folder)} if config_path else {}
+    keys: dict[str, Any] = {"config": relative(config_path, folder)} if config_path else {}
     keys["service"] = session.service
     usable = session.target and not PLACEHOLDER.search(session.target) and not session.target.startswith("playback:")
     if session.service in config.services:
@@ -31,7 +31,7 @@ def locate(session: SessionRecord, config: Config, config_path: Path | None, fol
         return keys | {"target": {"api" if session.protocol == "api" else "url": session.target}}
     # The tape does not say where the command ran. Here is the best guess, if it names anything that is here.
     local = any(not os.path.isabs(word) and os.path.exists(word) for word in words)
-    cwd = _relative(Path.cwd(), folder) if local else "."
+    cwd = relative(Path.cwd(), folder) if local else "."
     return keys | {"target": {"command": words, **({} if cwd == "." else {"cwd": cwd})}}
 
 
@@ -58,7 +58,7 @@ def served_folder(session: SessionRecord, texts: list[str]) -> str | None:
     return next((p for p in paths if os.path.isabs(p) and any(f"{text}/".startswith(f"{p}/") for text in texts)), None)
 
 
-def _relative(path: Path, folder: Path) -> str:
+def relative(path: Path, folder: Path) -> str:
     try:
         return Path(os.path.relpath(path.resolve(), folder.resolve())).as_posix()
     except ValueError:  # on another drive
