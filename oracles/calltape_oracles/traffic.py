@@ -5,7 +5,8 @@ from dataclasses import dataclass
 from functools import lru_cache
 from typing import Any
 
-from calltape_oracles.state.lens import Lens, amount, counted, listed
+from calltape_oracles.counting import counted
+from calltape_oracles.state.lens import Lens, amount, listed
 from calltape_oracles.verdict import Check
 from calltape_proxy import pointer
 from calltape_proxy.gate.subject import Subject

@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from calltape.cli import filters, output
-from calltape.cli.counting import counted
 from calltape.cli.recordings import SESSION_HELP, load_recording
 from calltape.cli.reporting import add_reports, write_reports
 from calltape.cli.settings import tape_location
+from calltape_oracles.counting import counted
 from calltape_oracles.leaks import Audit
 from calltape_oracles.leaks.baseline import Baseline
 from calltape_oracles.leaks.report import checks, fails, first_call, report

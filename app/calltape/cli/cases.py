@@ -6,7 +6,7 @@ from pathlib import Path
 
 from calltape.cli import output
 from calltape.cli.recordings import SESSION_HELP, load_recordings
-from calltape_oracles.state.lens import counted
+from calltape_oracles.counting import counted
 from calltape_proxy import log
 from calltape_proxy.errors import SetupError
 from calltape_proxy.files.saving import save

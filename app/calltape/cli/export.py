@@ -6,10 +6,10 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from calltape.cli import output
-from calltape.cli.counting import counted
 from calltape.cli.recordings import SESSION_HELP, load_recording
 from calltape.cli.settings import Settings, load_settings
 from calltape.cli.show import session_json
+from calltape_oracles.counting import counted
 from calltape_oracles.leaks import Audit
 from calltape_proxy import log
 from calltape_proxy.errors import SetupError

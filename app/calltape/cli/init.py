@@ -7,10 +7,10 @@ from pathlib import Path
 
 from calltape.cli import output
 from calltape.cli.catalogues import add_listed_target, fetch_catalogue
-from calltape.cli.counting import counted
 from calltape.cli.settings import load_settings, named_config, user_config_path
 from calltape.cli.targets import require_target, with_target
 from calltape.clients.starter import Starter
+from calltape_oracles.counting import counted
 from calltape_proxy import log
 from calltape_proxy.config import Config
 from calltape_proxy.errors import SetupError

@@ -7,9 +7,9 @@ import msgspec
 
 from calltape.cli import output
 from calltape.cli.catalogues import add_listed_target, fetch_catalogue
-from calltape.cli.counting import counted
 from calltape.cli.settings import load_settings
 from calltape.cli.targets import require_target, with_target
+from calltape_oracles.counting import counted
 from calltape_proxy.errors import SetupError
 from calltape_proxy.files.saving import save
 from calltape_proxy.gate import drift

@@ -8,8 +8,8 @@ from dataclasses import replace
 import msgspec
 
 from calltape.cli import filters, output
-from calltape.cli.counting import counted, size
 from calltape.cli.settings import load_settings, tape_location
+from calltape_oracles.counting import counted, size
 from calltape_proxy import log
 from calltape_proxy.errors import SetupError
 from calltape_proxy.tape import reader, space

@@ -3,21 +3,18 @@
 import asyncio
 import contextlib
 import copy
-import shlex
 import sys
 from argparse import ArgumentParser, Namespace
-from collections import Counter
 from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from calltape.cli import output
-from calltape.cli.drivers import add_driver_options, count, driver_from, show_profile
+from calltape.cli.drivers import add_driver_options, count, driver_from
 from calltape.cli.main import INTERRUPTED
 from calltape.cli.reporting import add_reports, write_reports
+from calltape.cli.run_report import Progress, suites, summarise
 from calltape.cli.settings import config_path, named_tape, tape_location
 from calltape.cli.targets import add_target, find_target
-from calltape_oracles.verdict import Check
 from calltape_proxy import log, system
 from calltape_proxy.config import Config
 from calltape_proxy.errors import SetupError
@@ -36,7 +33,6 @@ calltape run config/scenarios/hotel
 calltape run --update book-a-room.yaml --url http://127.0.0.1:8765/mcp
 calltape run scenarios --tag smoke --jobs 4 --junit report.xml
 """
-_FAULTS = {"agent": "the agent's choice", "protocol": "the protocol", "service": "the service"}
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -69,7 +65,7 @@ async def run(args: Namespace) -> int:
     in_force = config_path(args)
     planner = Planner(in_force if args.config else None, in_force, partial(_aim, args), args.account)
     plans = [planner.plan(file) for file in files]
-    progress = _Progress(len(plans) * args.runs, args)
+    progress = Progress(len(plans) * args.runs, args)
     running = asyncio.ensure_future(run_plans(plans, terms, args, runs=args.runs, jobs=args.jobs, on_result=progress))
     system.on_stop(running.cancel)
     try:
@@ -79,8 +75,8 @@ async def run(args: Namespace) -> int:
     except asyncio.CancelledError:
         return INTERRUPTED
     if not args.json:
-        _summarise(report)
-    write_reports(args, "run", report.as_json(), _suites(report))
+        summarise(report)
+    write_reports(args, "run", report.as_json(), suites(report))
     return report.exit_status
 
 
@@ -101,36 +97,6 @@ async def run_plans(
         return await Runner(recorder, terms, on_result).run(plans, runs=runs, jobs=jobs)
     finally:
         await recorder.close()
-
-
-def describe(result: ScenarioResult, *, verbose: bool = False, prefix: str = "") -> None:
-    """One line for the scenario, and one for each check that needs attention."""
-    output.say(
-        prefix, output.status(result.verdict), f" {result.name}", (f"  {result.duration_ms / 1000:.2f} s", "dim")
-    )
-    for check in result.checks if verbose else result.problems:
-        lead = {"fail": f"{result.name} failed: ", "unknown": f"{result.name} is unknown: ", "pass": ""}[check.verdict]
-        fault = f"; the fault lies with {_FAULTS[check.fault]}" if check.fault else ""
-        output.say(f"  {lead}{check.detail}", (f" [{check.id}{fault}]", "dim"))
-    for path in result.attachments:
-        output.say((f"  Screenshot: {path}", "dim"))
-
-
-class _Progress:
-    def __init__(self, total: int, args: Namespace) -> None:
-        self._total, self._done, self._args = total, 0, args
-
-    def __call__(self, result: ScenarioResult) -> None:
-        self._done += 1
-        if not self._args.json:
-            prefix = f"[{self._done:>{len(str(self._total))}}/{self._total}] " if self._total > 1 else ""
-            describe(result, verbose=self._args.verbose, prefix=prefix)
-            if result.verdict != "pass" and result.steps:
-                tape = f" --tape {shlex.quote(str(Location.of(self._args.tape)))}" if self._args.tape else ""
-                output.say((f"  See its calls with: calltape show {result.session}{tape}", "dim"))
-            for check in result.checks if result.updated and not self._args.verbose else ():
-                if check.detail.startswith("Stored"):
-                    output.say(f"  {check.detail}", (f" [{check.id}]", "dim"))
 
 
 def _chosen(files: list[ScenarioFile], args: Namespace, *, needs_goal: bool) -> list[ScenarioFile]:
@@ -158,37 +124,3 @@ def _aim(args: Namespace, config: Config, name: str | None) -> Target | None:
     elif not args.service and name in config.services:
         args.service = name
     return find_target(args, config)
-
-
-def _suites(report: RunReport) -> dict[str, list[Check]]:
-    seen: Counter[str] = Counter()
-    suites = {}
-    for result in report.scenarios:
-        seen[result.name] += 1
-        suites[result.name + (f" ({seen[result.name]})" if seen[result.name] > 1 else "")] = result.checks
-    return suites
-
-
-def _summarise(report: RunReport) -> None:
-    if profile := report.scenarios[0].evidence.get("profile"):
-        show_profile(profile, [note for result in report.scenarios for note in result.evidence.get("notes", [])])
-    if report.rates:
-        rows = []
-        for rate in report.rates:
-            k, chance = next(reversed(rate.pass_k.items()), ("k", None))
-            shown = ("-", "-") if chance is None else (f"{rate.rate:.0%}", f"pass^{k} = {chance:.2f}")
-            rows.append([rate.name, f"{rate.passed}/{rate.runs - rate.unknown}", str(rate.unknown), *shown])
-        output.table(["scenario", "passed", "unknown", "rate", "all runs"], rows)
-    for path in report.updated or ():
-        output.say(f"Updated {path}.")
-    if report.updated is not None:
-        for result in report.scenarios:
-            if not result.updated:
-                output.say(f"Nothing was stored for {result.name}, since its run was cut short.")
-            elif result.verdict == "fail":
-                output.say(f"{result.name} will still fail: --update does not store the breach of a rule.")
-    if any(check.id.startswith("reads:") and check.verdict == "fail" for r in report.scenarios for check in r.checks):
-        output.say(("If a read is meant to change a place, list that place under its source's `ignore`.", "dim"))
-    counts = report.counts
-    told = f"{counts['pass']} passed, {counts['fail']} failed, {counts['unknown']} unknown"
-    output.say(output.status(report.verdict), f": {told}, in {report.duration_ms / 1000:.1f} s.")

@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from calltape.cli import output
-from calltape.cli.counting import counted
 from calltape.cli.drivers import show_profile
+from calltape_oracles.counting import counted
 from calltape_oracles.verdict import Check
 from calltape_replay.evals.result import METRICS, CaseRun
 

@@ -5,8 +5,8 @@ from argparse import ArgumentParser, Namespace
 import msgspec
 
 from calltape.cli import output
-from calltape.cli.counting import counted
 from calltape.cli.settings import load_settings
+from calltape_oracles.counting import counted
 from calltape_proxy import log
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape.database import open_tape

@@ -6,9 +6,9 @@ from pathlib import Path
 import msgspec
 
 from calltape.cli import output
-from calltape.cli.counting import counted
 from calltape.cli.recordings import SESSION_HELP
 from calltape.cli.settings import tape_location
+from calltape_oracles.counting import counted
 from calltape_proxy.errors import SetupError
 from calltape_proxy.tape import reader, upkeep
 from calltape_proxy.tape.database import Tape, TapeDamaged, open_tape

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator
 from pathlib import Path
 
 from calltape.cli import output
-from calltape.cli.run import describe
+from calltape.cli.run_report import describe
 from calltape.cli.show import print_session
 from calltape.reports.html import render
 from calltape_proxy.client import Client

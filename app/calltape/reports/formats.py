@@ -7,6 +7,7 @@ from typing import Any
 
 from markupsafe import Markup
 
+from calltape_oracles.counting import counted
 from calltape_proxy.tape.records import timestamp
 
 _TONES = {
@@ -55,10 +56,6 @@ def duration(ms: object) -> str:
 
 def number(value: object) -> str:
     return f"{value:,}" if isinstance(value, int | float) else ""
-
-
-def counted(count: int, noun: str, plural: str | None = None) -> str:
-    return f"{count or 0:,} {noun if count == 1 else plural or noun + 's'}"
 
 
 def percent(fraction: float) -> str:

@@ -5,8 +5,8 @@ from itertools import islice
 
 from markupsafe import Markup, escape
 
-from calltape.reports.formats import counted
 from calltape.reports.text import brief, marked
+from calltape_oracles.counting import counted
 from calltape_proxy import pointer
 from calltape_proxy.log import spelled
 from calltape_proxy.wire import jsontext

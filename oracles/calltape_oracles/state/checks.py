@@ -4,10 +4,11 @@ from collections import Counter
 from collections.abc import Iterator
 from itertools import pairwise
 
+from calltape_oracles.counting import counted
 from calltape_oracles.state import places
 from calltape_oracles.state.changes import Change, compare_rows
 from calltape_oracles.state.format import StateCheck
-from calltape_oracles.state.lens import Lens, amount, counted, listed
+from calltape_oracles.state.lens import Lens, amount, listed
 from calltape_oracles.state.timeline import Reading, Timeline
 from calltape_oracles.trajectory import order
 from calltape_oracles.verdict import Check

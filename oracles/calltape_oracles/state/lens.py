@@ -55,10 +55,6 @@ def listed(notes: list[str]) -> str:
     return "; ".join(notes[:_MOST_NOTES] + more)
 
 
-def counted(number: int, noun: str) -> str:
-    return f"{number} {noun}{'s' * (number != 1)}"
-
-
 def amount(wanted: Json) -> str:
     """A count, or a matcher for one, in words."""
     words = {"$gte": "at least", "$lte": "at most", "$gt": "more than", "$lt": "fewer than", "$ne": "not"}

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from msgspec.structs import replace
 
-from calltape_oracles.state.lens import counted
+from calltape_oracles.counting import counted
 from calltape_oracles.verdict import EXIT_STATUS, Check, combine
 from calltape_proxy.config import Config, ServiceConfig
 from calltape_proxy.errors import ServiceError, SetupError

@@ -7,7 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Literal
 
-from calltape_oracles.state.lens import Lens, amount, counted, listed
+from calltape_oracles.counting import counted
+from calltape_oracles.state.lens import Lens, amount, listed
 from calltape_oracles.verdict import Check
 from calltape_proxy import match, pointer
 from calltape_proxy.errors import ServiceError
