@@ -70,9 +70,13 @@ def test_tail_follows_a_tape_that_appears_later(ws, ledger):
     eventually(lambda: '"ok"' in tail.stdout)
     agent.call("echo")
     agent.call("book", n=1, seconds=0.5)
-    eventually(lambda: '"n":1' in tail.stdout)
+    eventually(lambda: tail.stdout.count('"outcome":"ok"') > 1)
     assert tail.stop() == 0
-    assert [(call["arguments"]["n"], call["outcome"]) for call in map(json.loads, tail.stdout.splitlines())] == [
+    assert [
+        (call["arguments"]["n"], call["outcome"])
+        for call in map(json.loads, tail.stdout.splitlines())
+        if call["duration_ms"] is not None
+    ] == [
         (0, "ok"),
         (1, "ok"),
     ]

@@ -82,6 +82,8 @@ class _Follower:
         return call.outcome == "held" and before != "held"
 
     def _print(self, call: CallRecord) -> None:
+        if call.duration_ms is not None:  # it may have ended since it was last looked at
+            self._open.pop(call.position, None)
         if self._json:
             output.print_json(as_json(call), one_line=True)
         else:

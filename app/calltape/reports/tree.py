@@ -1,6 +1,6 @@
 """JSON as a folding tree that needs no script. It draws only so much at once, however large the value is."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from itertools import islice
 
 from markupsafe import Markup, escape
@@ -48,7 +48,7 @@ class _Drawing:
 
     def rows(self, value: dict[str, Json] | list[Json], other: Json, path: pointer.Path, start: int) -> str:
         parts = []
-        pairs = value.items() if isinstance(value, dict) else enumerate(value)
+        pairs: Iterable[tuple[str | int, Json]] = value.items() if isinstance(value, dict) else enumerate(value)
         for index, (key, item) in enumerate(islice(pairs, start, None), start):
             if self._rows >= MAX_ROWS or self._characters >= MAX_CHARACTERS or len(path) >= self._deepest:
                 words = counted(len(value) - index, "more key" if isinstance(value, dict) else "more item")

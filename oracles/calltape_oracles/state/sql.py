@@ -37,7 +37,9 @@ def _everything(tables: list[str]) -> dict[str, str]:
 def _sqlite(path: Path, queries: dict[str, str], timeout: float) -> Json:
     deadline = time.monotonic() + timeout
     try:
-        with contextlib.closing(sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", timeout, uri=True)) as database:
+        with contextlib.closing(
+            sqlite3.connect(f"{path.absolute().as_uri()}?mode=ro", timeout=timeout, uri=True)
+        ) as database:
             database.row_factory = sqlite3.Row
             database.execute("BEGIN")  # one moment for all the queries
             database.execute("SELECT 1 FROM json_each('[]'), json_tree('[]')")  # their first use looks like a write
