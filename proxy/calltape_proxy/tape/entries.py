@@ -7,10 +7,12 @@ from typing import Literal
 
 from calltape_proxy.config import ToolClass
 from calltape_proxy.errors import Outcome
-from calltape_proxy.privacy.redactor import LineRedactor, Redactor
+from calltape_proxy.privacy.redactor import LineRedactor, Redacted, Redactor
 from calltape_proxy.tape.records import Approval, Delivery, Direction, Origin
 from calltape_proxy.wire.jsontext import Json
 from calltape_proxy.wire.message import Head, Message
+
+Views = tuple[str | None, Redacted, Redacted | None, Redacted | None]  # method, body, service body, head
 
 
 @dataclass(slots=True, eq=False, repr=False)
@@ -98,4 +100,5 @@ class MessageEntry:
     head: Head | None = None
     n: int = 0
     at: float = 0
+    redacted: Views | None = None
     cost: int = 0  # its share of the queue, in bytes

@@ -7,7 +7,7 @@ import msgspec
 
 from calltape_proxy import log
 from calltape_proxy.privacy.redactor import Redacted, Redactor
-from calltape_proxy.tape.entries import CallEntry, MessageEntry, SessionEntry
+from calltape_proxy.tape.entries import CallEntry, MessageEntry, SessionEntry, Views
 from calltape_proxy.wire import jsontext
 from calltape_proxy.wire.jsontext import Json
 from calltape_proxy.wire.message import UNREADABLE, Message
@@ -37,6 +37,11 @@ def name(redactor: Redactor, text: str) -> str:
 
 
 def message_row(entry: MessageEntry) -> MessageRow:
+    return MessageRow(entry, *(entry.redacted or redact(entry)))
+
+
+def redact(entry: MessageEntry) -> Views:
+    """Leaves the entry holding only what may be stored, so that its message can be freed."""
     redactor, content = entry.session.redactor, entry.content
     head, service_body = None, None
     # The head and the service's view come first, since what is learned from them may have copies in the body.
@@ -53,7 +58,9 @@ def message_row(entry: MessageEntry) -> MessageRow:
     method = entry.method
     if method is not None and method not in ("tools/call", "http/request"):
         method = name(redactor, method)
-    return MessageRow(entry, method, body, service_body, head)
+    entry.content = entry.service_view = entry.head = None
+    entry.redacted = method, body, service_body, head
+    return entry.redacted
 
 
 def _value(message: Message) -> Json:

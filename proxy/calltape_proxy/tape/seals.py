@@ -11,6 +11,8 @@ from collections.abc import Iterable, Mapping
 from operator import itemgetter
 from typing import Any
 
+import msgspec
+
 from calltape_proxy.key import Key
 
 Row = Mapping[Any, Any]
@@ -32,14 +34,12 @@ _remnant = itemgetter("session", "chain", "messages", "calls")
 _upkeep = itemgetter("at", "action", "detail")
 
 
-def _joined(fields: tuple[object, ...]) -> str:
-    # No field holds a NUL: JSON escapes it, and the writer spells it out in plain text.
-    # The count tells a null from the word None.
-    return "\0".join(map(str, (fields.count(None), *fields)))
+# MessagePack gives each tuple of fields one unambiguous spelling, several times quicker than text does.
+_joined = msgspec.msgpack.Encoder().encode
 
 
 def link(key: Key, previous: str, row: Row) -> str:
-    return key.digest("message", previous + _joined(_message(row)))
+    return key.digest("message", previous.encode() + _joined(_message(row)))
 
 
 def link_of(row: Row) -> str:
