@@ -26,7 +26,7 @@ class Responder:
         self.started = False
         self.finished = False
         self.gone = False
-        self.on_hang_up: Callable[[], object] = lambda: None
+        self.on_hang_up: Callable[[], object] | None = None
         self._request = request
         self._receive = receive
         self._send = send
@@ -76,6 +76,7 @@ class Responder:
     async def end(self) -> None:
         """A request that brought nothing back was accepted."""
         self._watcher.cancel()
+        self.on_hang_up = None  # it refers back to this, and a cycle for each request keeps the collector busy
         if not self.started:
             await self.whole(Message.parse(b"", Head(list(self.headers), status=202)))
         elif not self.finished:
@@ -116,4 +117,5 @@ class Responder:
             pass
         if not self.finished:
             self.gone = True
-            self.on_hang_up()
+            if self.on_hang_up:
+                self.on_hang_up()
