@@ -2,6 +2,7 @@
 
 import asyncio
 import resource
+import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -13,6 +14,7 @@ from tests.proxy.tape.helpers import Talk
 from tests.support.processes import Workspace
 
 FACTOR = 10
+ROUNDS = 3
 
 
 async def record(ws, calls):
@@ -27,6 +29,7 @@ async def record(ws, calls):
 
 def play(ws, calls):
     agent = ws.agent("playback", "last").initialize()
+    agent.request("tools/list")
     for number in range(calls):
         assert not agent.call("look", number=number).get("isError")
     agent.close()
@@ -50,16 +53,19 @@ def measure(calls):
         ws = Workspace(Path(folder))
         asyncio.run(record(ws, calls))
         for name, command in COMMANDS.items():
-            before = children_cpu()
-            command(ws, calls)
-            seconds[name] = children_cpu() - before
+            rounds = []
+            for _ in range(ROUNDS):
+                before = children_cpu()
+                command(ws, calls)
+                rounds.append(children_cpu() - before)
+            seconds[name] = statistics.median(rounds)
         ws.close()
     return seconds
 
 
-def main(calls=5000):
+def main(calls=3000):
     start, small, large = (measure(count) for count in (1, calls, calls * FACTOR))
-    print(f"CPU seconds at 1, {calls:,} and {calls * FACTOR:,} calls; growth for {FACTOR} times the input")
+    print(f"Median CPU seconds at 1, {calls:,} and {calls * FACTOR:,} calls; growth for {FACTOR} times the input")
     print(f"{'':10}{'start-up':>9}{'small':>9}{'large':>9}{'growth':>9}  without start-up")
     for name in COMMANDS:
         net = (large[name] - start[name]) / max(small[name] - start[name], 0.001)

@@ -74,6 +74,8 @@ def execute(argv: list[str]) -> int:
 def main() -> NoReturn:
     # Imports and batches make many objects and few cycles, so the collector's default pace is mostly waste.
     gc.set_threshold(50_000, 20, 100)
+    # SQLite's thread needs the interpreter several times in each statement, and waits this long each time under load.
+    sys.setswitchinterval(0.0005)
     for stream in (sys.stdout, sys.stderr):
         if reconfigure := getattr(stream, "reconfigure", None):
             reconfigure(errors="backslashreplace")

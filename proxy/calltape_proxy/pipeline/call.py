@@ -41,7 +41,7 @@ class Call(CallEntry):
     def end(self, outcome: Outcome, *, took_effect: bool = True) -> None:
         """A write that may have taken effect keeps its fingerprint, by which a repeat of it is known."""
         self.outcome, self.claim = outcome, None
-        self.duration_ms = round((time.perf_counter() - self._clock) * 1000, 3)
+        self.duration_ms = int((time.perf_counter() - self._clock) * 1e6) / 1000
         if not took_effect:
             self.fingerprint = None
         self._recorder.call(self)

@@ -1,19 +1,18 @@
 """One message from the agent, and the replies that are still owed for it."""
 
 import asyncio
-from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from calltape_proxy.pipeline.call import Call
 from calltape_proxy.service import Emit
+from calltape_proxy.unprinted import Unprinted
 from calltape_proxy.wire.message import Head, Message
 
 if TYPE_CHECKING:
     from calltape_proxy.privacy.stream import StreamMasker
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Pending:
+class Pending(Unprinted):
     """A request that waits for its reply."""
 
     request: Message
@@ -23,11 +22,10 @@ class Pending:
     answered: bool = False
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class Exchange:
+class Exchange(Unprinted):
     request: Message
     emit: Emit
-    pending: list[Pending] = field(default_factory=list)
+    pending: list[Pending] = []
     call: Call | None = None
     head: Head | None = None  # of a streamed response, until a message on the tape has carried it
     masker: "StreamMasker | None" = None

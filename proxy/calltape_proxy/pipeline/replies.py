@@ -16,7 +16,7 @@ from calltape_proxy.pipeline.requests import Requests
 from calltape_proxy.pipeline.session import Session
 from calltape_proxy.service import Emit
 from calltape_proxy.tape.entries import MessageEntry
-from calltape_proxy.tape.recorder import OFF_LOOP_FROM
+from calltape_proxy.tape.redacting import OFF_LOOP_FROM
 from calltape_proxy.wire import api, rpc
 from calltape_proxy.wire.message import Chunk, Head, Item, Message
 

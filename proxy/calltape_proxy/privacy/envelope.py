@@ -32,6 +32,8 @@ def intact(original: Json, masked: bytes) -> bool:
     """Whether the masked text still holds the envelope, which saves parsing it."""
     if isinstance(original, list):
         return all(intact(item, masked) for item in original[:100] if isinstance(item, dict))
+    if type(original) is dict and len(original) == 3 and "result" in original and type(original.get("id")) is int:
+        return b'"id":%d' % original["id"] in masked or "jsonrpc" not in original  # a plain reply, which most are
     kept = ids(original, strings=False)
     return all(dump({place.rpartition("/")[2]: value})[1:-1] in masked for place, value in kept)
 

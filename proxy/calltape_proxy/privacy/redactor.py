@@ -7,7 +7,6 @@ import time
 from collections.abc import Callable, Iterable, Sequence
 from contextlib import suppress
 from functools import lru_cache
-from operator import itemgetter
 from typing import TYPE_CHECKING, Final
 
 from calltape_proxy import pointer
@@ -35,9 +34,6 @@ _ID_HEADERS = ("mcp-session-id", "last-event-id", "content-length")
 _KEY_BEGINS = re.compile(r"-----BEGIN[A-Z0-9 ]{0,24} PRIVATE KEY")
 _KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{16,}|(?<!\S)[A-Za-z0-9+/=]+(?=\s*$)")
 _KEY_GOES_ON = re.compile(r"[A-Za-z0-9+/=]{16}|(?:Proc-Type|DEK-Info|Version|Comment):|^\s*$")
-
-
-_VALUE = itemgetter(1)
 
 
 class Redacted:
@@ -84,7 +80,7 @@ class Redactor:
         self._secrets += places.in_config(config)
         self._lock = threading.Lock()
         self._built: _Engine | None = None
-        self._cached_head = lru_cache(maxsize=256)(self._head)
+        self._heads: dict[tuple[object, ...], Redacted] = {}
         self._cached_header = lru_cache(maxsize=1024)(self._header)
 
     @property
@@ -121,10 +117,14 @@ class Redactor:
 
     def head(self, line: str, headers: Sequence[tuple[str, str]]) -> Redacted:
         try:
-            pairs = tuple(headers)
-            if sum(map(len, map(_VALUE, pairs))) + len(line) > 16384:
-                return self._head(line, pairs, None)
-            return self._cached_head(line, pairs, self.scanner.known.sweep())
+            generation = (self._built or self._engine()).scanner.known.sweep()
+            if known := self._heads.get(key := (generation, line, *headers)):
+                return known
+            if sum(len(value) for _, value in headers) + len(line) > 16384:
+                return self._head(line, headers, cache=False)
+            if len(self._heads) >= 256:
+                self._heads.clear()
+            return self._heads.setdefault(key, self._head(line, headers, cache=True))
         except Exception:
             return Redacted(_SEAL, jsontext.dump_text({"line": WITHHELD, "headers": []}), (), True, True)
 
@@ -160,8 +160,8 @@ class Redactor:
         self.learn(credential)
         return self.scanner.placeholder("secret", credential)
 
-    def _head(self, line: str, headers: tuple[tuple[str, str], ...], generation: int | None) -> Redacted:
-        header = self._header if generation is None else self._cached_header
+    def _head(self, line: str, headers: Sequence[tuple[str, str]], *, cache: bool) -> Redacted:
+        header = self._cached_header if cache else self._header
         # Everything is learned in the first round, so that the second finds copies in earlier headers too.
         for _ in range(2):
             before = self.scanner.known.generation

@@ -6,7 +6,7 @@ import os
 import re
 import sqlite3
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Awaitable, Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -76,26 +76,24 @@ class Tape:
     @contextlib.asynccontextmanager
     async def read(self) -> AsyncIterator[AsyncConnection]:
         """One consistent view, however long it is kept."""
-        async with self.connect() as connection, _transaction(connection):
-            await connection.exec_driver_sql("BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ")
+        async with self.connect() as connection, _transaction(connection) as execute:
+            await execute("BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ")
             yield connection
 
     @contextlib.asynccontextmanager
     async def write(self, patience: float = PATIENCE) -> AsyncIterator[AsyncConnection]:
         """The only write transaction on the tape, waited for up to `patience` seconds."""
         deadline = time.monotonic() + patience
-        async with self._writing, self.connect() as connection, _transaction(connection):
+        async with self._writing, self.connect() as connection, _transaction(connection) as execute:
             while True:
                 try:
-                    await connection.exec_driver_sql("BEGIN IMMEDIATE" if self.is_sqlite else "BEGIN")
-                    if not self.is_sqlite:
-                        await connection.exec_driver_sql(_POSTGRES_LOCK)
+                    await execute("BEGIN IMMEDIATE" if self.is_sqlite else f"BEGIN; {_POSTGRES_LOCK}")
                     break
-                except SQLAlchemyError as error:
+                except Exception as error:
                     if not isinstance(self._explain(error), TapeBusy) or time.monotonic() > deadline:
                         raise
                     if not self.is_sqlite:
-                        await connection.exec_driver_sql("ROLLBACK")
+                        await execute("ROLLBACK")
             yield connection
 
     async def prepare(self) -> None:
@@ -202,13 +200,15 @@ async def open_tape(location: Location, key: Key | None = None, *, create: bool 
 
 
 @contextlib.asynccontextmanager
-async def _transaction(connection: AsyncConnection) -> AsyncIterator[None]:
+async def _transaction(connection: AsyncConnection) -> AsyncIterator[Callable[[str], Awaitable[object]]]:
+    """Gives the driver's own `execute` to begin with. SQLAlchemy's takes four trips to SQLite's thread, not one."""
+    driver: Any = (await connection.get_raw_connection()).driver_connection
     try:
-        yield
-        await connection.exec_driver_sql("COMMIT")
+        yield driver.execute
+        await driver.execute("COMMIT")
     except BaseException:
         with contextlib.suppress(Exception):  # some failures have rolled back already
-            await connection.exec_driver_sql("ROLLBACK")
+            await driver.execute("ROLLBACK")
         raise
 
 
@@ -251,6 +251,8 @@ def migrate(connection: Connection) -> None:
     from alembic import command
     from alembic.config import Config
 
+    if not connection.in_transaction():
+        connection.begin()  # or Alembic would commit the caller's transaction, which SQLAlchemy knows nothing of
     settings = Config(attributes={"connection": connection})
     settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
     command.upgrade(settings, "head")

@@ -9,6 +9,7 @@ from calltape_proxy.config import ToolClass
 from calltape_proxy.errors import Outcome
 from calltape_proxy.privacy.redactor import LineRedactor, Redacted, Redactor
 from calltape_proxy.tape.records import Approval, Delivery, Direction, Origin
+from calltape_proxy.unprinted import Unprinted
 from calltape_proxy.wire.jsontext import Json
 from calltape_proxy.wire.message import Head, Message
 
@@ -85,8 +86,7 @@ class Claim:
     accepted: Earlier | None = None  # the earlier write that an approver agreed to repeat
 
 
-@dataclass(slots=True, eq=False, repr=False)
-class MessageEntry:
+class MessageEntry(Unprinted):
     session: SessionEntry
     direction: Direction
     kind: str

@@ -18,6 +18,7 @@ from calltape_proxy.tape import rows
 from calltape_proxy.tape.entries import CallEntry, MessageEntry, SessionEntry
 from calltape_proxy.tape.failures import TapeBusy, TapeUnavailable
 from calltape_proxy.tape.location import Location
+from calltape_proxy.tape.redacting import Redacting
 from calltape_proxy.wire.message import Message
 
 if TYPE_CHECKING:
@@ -25,11 +26,9 @@ if TYPE_CHECKING:
     from calltape_proxy.tape.writer import Batch, Writer
 
 INTERVAL = 0.05
-OFF_LOOP_FROM = 64 << 10  # bytes; work on a larger message goes to a thread
 BACKLOG = 24 << 20
 LOCK_PATIENCE = 30.0
 _ENTRY_COST = 2048  # the memory that an entry takes besides its bytes, roughly
-_SLICE = 0.001
 
 
 class Recorder:
@@ -40,6 +39,7 @@ class Recorder:
         self.trouble: str | None = None  # why the last batch was not written
         self.on_fatal: Callable[[SetupError], None] = lambda error: None
         self._messages: list[MessageEntry] = []
+        self._redacting = Redacting()
         self._calls: dict[CallEntry, None] = {}
         self._sessions: dict[SessionEntry, None] = {}
         self._waiters: list[asyncio.Future[None]] = []
@@ -61,6 +61,7 @@ class Recorder:
         size = len(content.raw) if isinstance(content, Message) else len(content) if type(content) is str else 0
         entry.cost = size + _ENTRY_COST
         self._messages.append(entry)
+        self._redacting.add(entry)
         self._backlog += entry.cost
         if self._backlog > BACKLOG and not self.crowded:
             self.crowded = True
@@ -181,15 +182,8 @@ class Recorder:
                 session.numbered += 1
                 text = f"{session.lost} messages before this one could not be recorded."
                 entries = [*entries, MessageEntry(session, "none", "gap", text, n=session.numbered, at=now)]
-        pause = time.perf_counter() + _SLICE
-        for entry in entries:
-            if entry.cost > OFF_LOOP_FROM:
-                batch.messages.append(await asyncio.to_thread(rows.message_row, entry))
-                continue
-            batch.messages.append(rows.message_row(entry))
-            if time.perf_counter() > pause:
-                await asyncio.sleep(0)
-                pause = time.perf_counter() + _SLICE
+        await self._redacting.catch_up()
+        batch.messages = list(map(rows.message_row, entries))
         names: dict[str, str] = {}
         for call, row in batch.calls.items():
             redactor = call.session.redactor

@@ -1,6 +1,5 @@
 """Turns entries into rows. Whatever came from traffic goes through the redactor here, or is not stored."""
 
-from dataclasses import dataclass
 from typing import Any
 
 import msgspec
@@ -16,8 +15,7 @@ SHARED_FROM = 4096  # a body this long is stored once, however often it recurs
 _NAME_LENGTH = 500
 
 
-@dataclass(slots=True)
-class MessageRow:
+class MessageRow(msgspec.Struct):
     entry: MessageEntry
     method: str | None
     body: Redacted

@@ -10,7 +10,7 @@ from calltape_proxy import log
 from calltape_proxy.pipeline.proxy import Proxy
 from calltape_proxy.transport.access import TOKEN_HEADER, Access
 from calltape_proxy.transport.connections import Caller, Connections
-from calltape_proxy.transport.responder import JSON, Receive, Responder, Send
+from calltape_proxy.transport.responder import JSON, Lookout, Receive, Responder, Send
 from calltape_proxy.wire import codings
 from calltape_proxy.wire.message import Head, Message
 
@@ -36,6 +36,7 @@ class Listener:
         self._mounts = mounts
         self._access = access or Access()
         self._requests: set[asyncio.Task[Any]] = set()
+        self._lookout = Lookout()
 
     async def __call__(self, scope: MutableMapping[str, Any], receive: Receive, send: Send) -> None:
         query = scope["query_string"]
@@ -44,7 +45,7 @@ class Listener:
         mount = self._mounts.get("") or self._mounts.get(target[1:].partition("?")[0].partition("/")[0])
         refusal = self._access.refusal(head) if target.startswith("/") else (400, "Send a path, not a whole address.")
         body = b"" if refusal or not mount else await self._read(receive)
-        responder = Responder(head, scope["scheme"], receive, send)
+        responder = Responder(head, scope["scheme"], receive, send, self._lookout)
         task = asyncio.current_task()
         assert task
         self._requests.add(task)

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable, MutableMapping
+from functools import lru_cache
 from typing import Any
 
 from calltape_proxy.wire import api, rpc, sse
@@ -14,12 +15,40 @@ JSON = ("content-type", "application/json")
 EVENT_STREAM = [("content-type", "text/event-stream"), ("cache-control", "no-cache"), ("x-accel-buffering", "no")]
 # The statuses that the stateless era gives its errors.
 _STATUS = {rpc.METHOD_NOT_FOUND: 404, **dict.fromkeys((-32700, -32600, -32602, -32020, -32021, -32022), 400)}
-# Watching costs a task, which a quick reply never needs.
-_WATCH_AFTER = 0.05
+_TICK = 0.025
+
+
+class Lookout:
+    """Has each request that lasts two ticks watched for a hang-up. A quick one is spared a task, and a timer too."""
+
+    def __init__(self) -> None:
+        self._new: set[Responder] = set()
+        self._old: set[Responder] = set()
+        self._ticking = False
+
+    def add(self, responder: "Responder") -> None:
+        self._new.add(responder)
+        if not self._ticking:
+            self._wind()
+
+    def discard(self, responder: "Responder") -> None:
+        self._new.discard(responder)
+        self._old.discard(responder)
+
+    def _wind(self) -> None:
+        self._ticking = True
+        asyncio.get_running_loop().call_later(_TICK, self._tick)
+
+    def _tick(self) -> None:
+        for responder in self._old:
+            responder.watch()
+        self._old, self._new, self._ticking = self._new, set(), False
+        if self._old:
+            self._wind()
 
 
 class Responder:
-    def __init__(self, request: Head, scheme: str, receive: Receive, send: Send) -> None:
+    def __init__(self, request: Head, scheme: str, receive: Receive, send: Send, lookout: Lookout) -> None:
         self.scheme = scheme
         self.headers: Headers = []  # added to a response that the proxy makes
         self.stateless = False
@@ -32,8 +61,9 @@ class Responder:
         self._send = send
         self._events = False
         self._own_stream = False
-        self._watcher: asyncio.Task[None] | asyncio.TimerHandle
-        self._watcher = asyncio.get_running_loop().call_later(_WATCH_AFTER, self._start_watching)
+        self._watcher: asyncio.Task[None] | None = None
+        self._lookout = lookout
+        lookout.add(self)
 
     async def emit(self, item: Item) -> None:
         """Once a stream of the proxy's own has begun, its status is fixed, and messages become its events."""
@@ -75,7 +105,9 @@ class Responder:
 
     async def end(self) -> None:
         """A request that brought nothing back was accepted."""
-        self._watcher.cancel()
+        self._lookout.discard(self)
+        if self._watcher:
+            self._watcher.cancel()
         self.on_hang_up = None  # it refers back to this, and a cycle for each request keeps the collector busy
         if not self.started:
             await self.whole(Message.parse(b"", Head(list(self.headers), status=202)))
@@ -86,6 +118,9 @@ class Responder:
     def abort(self) -> None:
         """Leaves the response unfinished, so that the agent sees a broken stream and not a short one."""
         self.finished = True
+
+    def watch(self) -> None:
+        self._watcher = asyncio.create_task(self._watch())
 
     def _head_for(self, message: Message) -> Head:
         error = message.value.get("error") if self.stateless and message.is_reply else None
@@ -102,15 +137,12 @@ class Responder:
 
     async def _start(self, head: Head) -> None:
         self.started, self._events = True, head.media_type == "text/event-stream"
-        headers = [(name.encode("latin-1"), value.encode("latin-1", "replace")) for name, value in head.headers]
+        headers = list(map(_encoded, head.headers))
         await self._send({"type": "http.response.start", "status": head.status, "headers": headers})
 
     async def _write(self, data: bytes) -> None:
         if data:
             await self._send({"type": "http.response.body", "body": data, "more_body": True})
-
-    def _start_watching(self) -> None:
-        self._watcher = asyncio.create_task(self._watch())
 
     async def _watch(self) -> None:
         while (await self._receive())["type"] != "http.disconnect":
@@ -119,3 +151,8 @@ class Responder:
             self.gone = True
             if self.on_hang_up:
                 self.on_hang_up()
+
+
+@lru_cache(maxsize=128)
+def _encoded(header: tuple[str, str]) -> tuple[bytes, bytes]:
+    return header[0].encode("latin-1"), header[1].encode("latin-1", "replace")

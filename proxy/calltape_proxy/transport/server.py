@@ -44,6 +44,7 @@ class _Corked:
     def __init__(self, transport: asyncio.Transport) -> None:
         self._transport = transport
         self._head = b""
+        self._soon = asyncio.get_running_loop().call_soon
         self.is_closing = transport.is_closing
 
     def __getattr__(self, name: str) -> object:
@@ -55,7 +56,7 @@ class _Corked:
             self._head = b""
         else:
             self._head = data
-            asyncio.get_running_loop().call_soon(self._flush)
+            self._soon(self._flush)
 
     def close(self) -> None:
         self._flush()
