@@ -18,7 +18,7 @@ class Authority(ThreadingHTTPServer):
         self.registers = self.consents = self.is_up = True
         self.clients = {"mine": "my-client-secret"}
         self.codes, self.access, self.refresh = {}, set(), set()
-        self.grants = []
+        self.grants, self.asked = [], []
         threading.Thread(target=self.serve_forever, args=(0.05,), daemon=True).start()
 
     def answer(self, path, form, headers):
@@ -63,6 +63,7 @@ class Authority(ThreadingHTTPServer):
         return 200, {"access_token": access, "refresh_token": refresh, "token_type": "Bearer", "expires_in": 3600}
 
     def _mcp(self, message, headers):
+        self.asked.append(message.get("method"))
         token = headers.get("authorization", "").removeprefix("Bearer ")
         if token not in self.access:
             return 401, {}

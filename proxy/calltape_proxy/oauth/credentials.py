@@ -29,14 +29,15 @@ class _Bearer:
         self._path = path
         self._redactor = redactor
         self._login: Login | None = None
-        self._read_at = self._failed_at = float("-inf")
+        self._read_at = self._failed_at = self._refused_at = float("-inf")
+        self._refused: dict[str, str] | None = None
         self._refresh: asyncio.Task[None] | None = None
         self._problem = f"The sign-in has expired. {_ADVICE}"
 
     async def __call__(self) -> dict[str, str]:
         if time.monotonic() - self._read_at > _REREAD:
             self._read()
-        if self._login and self._login.due and time.monotonic() - self._failed_at > _RETRY:
+        if self._is_due() and time.monotonic() - self._failed_at > _RETRY:
             if not self._refresh or self._refresh.done():
                 self._refresh = asyncio.create_task(self._renew())
             # A refresh token may work only once, so a cancelled request must not drop the new one.
@@ -45,7 +46,20 @@ class _Bearer:
             return {}
         if self._login.expired:
             raise ServiceError(self._problem, sent=False)
-        return {"authorization": f"Bearer {self._login.tokens['access_token']}"}
+        return _headers(self._login)
+
+    async def replace(self, refused: dict[str, str]) -> bool:
+        # A service that refuses every token must not cause a refresh for every request.
+        if time.monotonic() - self._refused_at > _RETRY and self._login and _headers(self._login) == refused:
+            self._refused, self._refused_at = refused, time.monotonic()
+        try:
+            return await self() not in (refused, {})
+        except ServiceError:
+            return False
+
+    def _is_due(self) -> bool:
+        login = self._login
+        return login is not None and (login.due or (login.renewable and _headers(login) == self._refused))
 
     def _read(self) -> Login | None:
         try:
@@ -64,9 +78,14 @@ class _Bearer:
         try:
             async with locked(self._path):
                 # Another proxy may have done it while this one waited.
-                if (login := self._read()) and login.due:
+                if (login := self._read()) and self._is_due():
                     write_login(self._path, await refresh(login))
                     self._read()
         except (SetupError, OSError) as error:
             self._failed_at = time.monotonic()
             self._problem = self._redactor.text(f"The sign-in could not be renewed. {error} {_ADVICE}")
+        self._refused = None
+
+
+def _headers(login: Login) -> dict[str, str]:
+    return {"authorization": f"Bearer {login.tokens['access_token']}"}

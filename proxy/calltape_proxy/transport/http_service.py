@@ -43,7 +43,8 @@ class HttpService:
             head = Head(head.headers, head.method, self._under_base(head.target))
         if message.packed:
             head, body = head.having({"content-encoding": message.packed[0]}), message.packed[1]
-        response = await self.upstream.request(head, body, repeatable=message.repeatable)
+        is_write = not message.repeatable and message.method in ("tools/call", api.METHOD, None)  # None: a batch
+        response = await self.upstream.request(head, body, repeatable=message.repeatable, is_write=is_write)
         try:
             if response.head.media_type == "text/event-stream" and response.head.status < 300:
                 await self._events(response, reply, is_api)

@@ -3,7 +3,7 @@
 import asyncio
 import ssl
 import time
-from collections.abc import Awaitable, Callable
+from typing import Protocol
 from urllib.parse import urlsplit
 
 from calltape_proxy.config import ServiceConfig
@@ -12,11 +12,20 @@ from calltape_proxy.transport import addresses
 from calltape_proxy.transport.http1 import HOP_BY_HOP, Broken, Http1, request_bytes
 from calltape_proxy.wire.message import Head
 
-Credentials = Callable[[], Awaitable[dict[str, str]]]
 _NOT_SENT = HOP_BY_HOP | {"host", "content-length", "expect"}
 _CONNECT_TIMEOUT = 30
 _KEPT = 64
 _KEPT_FOR = 30.0  # a firewall may drop an idle connection without telling either end
+
+
+class Credentials(Protocol):
+    """A stored sign-in."""
+
+    async def __call__(self) -> dict[str, str]:
+        """The headers that it adds to a request."""
+
+    async def replace(self, refused: dict[str, str]) -> bool:
+        """Told that the service answered 401 to these headers. True if there are now others."""
 
 
 class Response:
@@ -62,13 +71,37 @@ class Upstream:
         self._proxy_headers = [("proxy-authorization", value) for value in login.values()]
         self._idle: list[Http1] = []
 
-    async def request(self, head: Head, body: bytes, *, repeatable: bool) -> Response:
+    async def request(self, head: Head, body: bytes, *, repeatable: bool, is_write: bool = False) -> Response:
+        """If a stored sign-in is refused it is renewed, and anything but a write is then sent once more."""
+        if not self._credentials or head.get("authorization") is not None:  # an agent's own identity comes first
+            return await self._send(head, body, self._headers, repeatable)
+        signed = await self._credentials()
+        response = await self._send(head, body, signed | self._headers, repeatable)
+        try:
+            if response.head.status != 401 or not await self._credentials.replace(signed) or is_write:
+                return response
+        except BaseException:
+            response.close()
+            raise
+        response.close()
+        return await self._send(head, body, await self._credentials() | self._headers, repeatable)
+
+    def release(self, connection: Http1) -> None:
+        if not connection.reusable:
+            return connection.close()
+        connection.idle_since = time.monotonic()
+        self._idle.append(connection)
+        return self._idle.pop(0).close() if len(self._idle) > _KEPT else None
+
+    async def close(self) -> None:
+        while self._idle:
+            self._idle.pop().close()
+
+    async def _send(self, head: Head, body: bytes, own: dict[str, str], repeatable: bool) -> Response:
         """A kept connection can die unannounced, and then nobody knows whether the request ran.
 
         So only a request that is safe to repeat uses one, and is then tried once more. Any other gets a new connection.
         """
-        signs_in = head.get("authorization") is None  # an agent's own identity comes before a stored login
-        own = {**await self._credentials(), **self._headers} if signs_in and self._credentials else self._headers
         headers = [*own.items(), *[pair for pair in head.headers if pair[0] not in _NOT_SENT and pair[0] not in own]]
         target = head.target
         if self._proxy and not self._secure:
@@ -87,17 +120,6 @@ class Upstream:
                 if not isinstance(error, Broken):
                     raise
         raise ServiceError(f"The service at {self.origin} hung up without a valid reply.")
-
-    def release(self, connection: Http1) -> None:
-        if not connection.reusable:
-            return connection.close()
-        connection.idle_since = time.monotonic()
-        self._idle.append(connection)
-        return self._idle.pop(0).close() if len(self._idle) > _KEPT else None
-
-    async def close(self) -> None:
-        while self._idle:
-            self._idle.pop().close()
 
     def _take_idle(self) -> Http1 | None:
         while self._idle:

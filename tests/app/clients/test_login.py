@@ -62,6 +62,31 @@ def test_login_then_several_proxies_share_one_refresh(authority, ws):
     assert not any(token in written for token in authority.access | authority.refresh)
 
 
+def test_a_withdrawn_token_is_replaced_and_a_write_is_not_sent_twice(authority, cli, ws):
+    cli("login", "--url", authority.url)
+    authority.access.clear()
+    assert "result" in ws.agent("proxy", "--url", authority.url).request("ping")
+    agent = ws.agent("proxy", "--url", authority.url)
+    agent.request("ping")
+    authority.access.clear()
+    assert "error" in agent.reply(agent.start_call("greet"))
+    assert agent.call("greet")["content"][0]["text"] == "Hi, " + next(iter(authority.access))
+    assert authority.grants == ["authorization_code", "refresh_token", "refresh_token"]
+    assert authority.asked.count("tools/call") == 2
+
+
+def test_a_service_that_refuses_every_token_causes_one_refresh(authority, cli, ws, monkeypatch):
+    cli("login", "--url", authority.url)
+    monkeypatch.setattr("calltape_proxy.oauth.credentials._RETRY", 3600)
+    credentials = credentials_for(authority.url, Redactor(Key.random(), Config()))
+
+    async def refuse_each():
+        return [await credentials.replace(await credentials()) for _ in range(3)]
+
+    assert asyncio.run(refuse_each()) == [True, False, False]
+    assert authority.grants == ["authorization_code", "refresh_token"]
+
+
 def test_a_fresh_token_is_used_without_the_sdk_and_only_for_its_service(authority, cli, ws):
     cli("login", "--url", authority.url)
     ws.env["PYTHONPROFILEIMPORTTIME"] = "1"
