@@ -1,6 +1,7 @@
 """How much longer the console's pages take on a tape of 1,000,000 calls than on one of 10,000. The aim is under twice.
 
-Each size is built as many short sessions, and as one long one. The large tapes need about 1 GB of temporary space.
+Each size is built as many short sessions, and as one long one, on SQLite and, where it is installed, on PostgreSQL.
+The large tapes need about 4 GB of temporary space.
 """
 
 import asyncio
@@ -11,10 +12,12 @@ import tempfile
 import time
 from pathlib import Path
 
+import asyncpg
 import httpx2
 
 from calltape_proxy.tape.database import open_tape
 from calltape_proxy.tape.location import Location
+from tests.support import postgres
 from tests.support.processes import Workspace
 
 SMALL, LARGE = 10_000, 1_000_000
@@ -64,6 +67,19 @@ def build(path, calls, each=None):
         tape.execute("PRAGMA journal_mode = WAL")
 
 
+async def copy_to_postgres(path, address):
+    async with open_tape(Location.of(address)):
+        pass
+    server = await asyncpg.connect(address)
+    with contextlib.closing(sqlite3.connect(path, detect_types=sqlite3.PARSE_DECLTYPES)) as tape:
+        sqlite3.register_converter("BOOLEAN", lambda value: value == b"1")
+        for table in ("sessions", "messages", "call_records"):
+            rows = tape.execute(f"SELECT * FROM {table}")
+            await server.copy_records_to_table(table, records=rows, columns=[one[0] for one in rows.description])
+    await server.execute("VACUUM ANALYZE")  # as the server would by itself, in time
+    await server.close()
+
+
 def pages(calls, each=None):
     """Every list, and its costliest uses: a page from the middle, and a search that finds nothing."""
     session = f"/sessions/{calls // (each or calls) // 2:012x}"
@@ -88,7 +104,7 @@ def pages(calls, each=None):
     }
 
 
-def measure(each, sizes):
+def measure(each, sizes, database):
     """Median milliseconds for each page and size. The sizes take turns, so that a busy moment falls on both."""
     with contextlib.ExitStack() as stack:
         clients = {}
@@ -96,6 +112,9 @@ def measure(each, sizes):
             workspace = Workspace(Path(stack.enter_context(tempfile.TemporaryDirectory())))
             stack.callback(workspace.close)
             build(workspace.tape, calls, each)
+            if database == "PostgreSQL":
+                workspace.env |= {"CALLTAPE_TAPE": postgres.server().database(), "CALLTAPE_KEY": "a key for this tape"}
+                asyncio.run(copy_to_postgres(workspace.tape, workspace.env["CALLTAPE_TAPE"]))
             address = workspace.listen("console")[1]
             client = httpx2.Client(base_url=address.partition("/?")[0], timeout=120, trust_env=False)
             clients[calls] = stack.enter_context(client)
@@ -111,10 +130,11 @@ def measure(each, sizes):
 
 
 def main(large=LARGE):
-    worst = 0
-    for shape, each in SHAPES.items():
-        print(f"{shape:28}{SMALL:>12,}{large:>12,}   ratio")
-        for name, (few, many) in measure(each, (SMALL, large)).items():
-            print(f"  {name:26}{few:>9.1f} ms{many:>9.1f} ms{many / few:>8.2f}")
-            worst = max(worst, many / few)
-    print(f"The worst ratio is {worst:.2f} (aim: under {AIM}).")
+    for database in ["SQLite", "PostgreSQL"] if postgres.programs() else ["SQLite"]:
+        worst = 0
+        for shape, each in SHAPES.items():
+            print(f"{shape:28}{SMALL:>12,}{large:>12,}   ratio")
+            for name, (few, many) in measure(each, (SMALL, large), database).items():
+                print(f"  {name:26}{few:>9.1f} ms{many:>9.1f} ms{many / few:>8.2f}")
+                worst = max(worst, many / few)
+        print(f"On {database} the worst ratio is {worst:.2f} (aim: under {AIM}).")

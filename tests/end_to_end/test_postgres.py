@@ -1,9 +1,12 @@
 import json
 import urllib.request
 
+import httpx2
 import pytest
 
 from tests.support import postgres
+from tests.bench.console import pages
+from tests.support.model import ScriptedModel, call
 from tests.support.processes import HOTEL, eventually
 
 
@@ -60,6 +63,49 @@ def test_two_proxies_share_holds_and_duplicates_and_the_commands_work(team, hote
         assert expected in done.stdout
         said += done.stdout + done.stderr
     assert postgres.PASSWORD not in said + (team.folder / "two.jsonl").read_text()
+
+
+def test_a_recording_is_played_back_rerun_scored_and_shown(team, hotel):
+    team.configure({"rules": [{"tool": "create_booking", "action": "ask"}]})
+    console = team.listen("console")[1]
+    agent = team.agent("proxy", "--name", "hotel", "--session", "trip", "--url", hotel).initialize()
+    agent.request("tools/list")
+    quote_id = quote(agent)
+    held = agent.start_call("create_booking", quote_id=quote_id)
+    [hold] = eventually(lambda: team.json("approvals"))
+    team.run("approve", hold["id"], "--for", "always")
+    booked = agent.reply(held)["result"]["structuredContent"]
+    assert agent.close() == 0
+    assert "create_booking" in team.run("grants").stdout
+    team.run("grants", "--revoke", "all")
+    assert team.json("grants") == []
+    assert "ask" in team.run("try", "trip").stdout
+
+    player = team.agent("playback", "trip").initialize()
+    assert player.call("create_booking", quote_id=quote(player))["structuredContent"] == booked
+    assert (player.close(), bookings(hotel)) == (0, 1)
+
+    team.run("scenario", "trip", "-o", "trip.yaml", "--state", hotel.removesuffix("/mcp") + "/state")
+    team.run("run", "--update", "trip.yaml")
+    [rerun] = team.json("run", "trip.yaml")["scenarios"]
+    assert (rerun["verdict"], bookings(hotel)) == ("pass", 3)
+    team.run("diff", rerun["session"], rerun["session"])
+
+    team.run("cases", "trip", "--prompt", "Book", "-o", "cases.json", "--tools-output", "tools.json")
+    with ScriptedModel({"Book": [call("search_rooms", guests=2)]}) as model:
+        scores = team.json("eval", "cases.json", "--tools", "tools.json", *model.options, status=1)
+    assert scores["metrics"]["completion"] == scores["metrics"]["completion"] | {"passed": 0, "total": 1}
+    assert {check["id"]: check["verdict"] for check in team.json("doctor", status=None)["checks"]}["tape"] == "pass"
+    team.run("verify")
+
+    session = f"/sessions/{team.recording('trip').session.id}"
+    with httpx2.Client(base_url=console.partition("/?")[0], trust_env=False) as browser:
+        browser.get(console)
+        for path in pages(1).values():
+            browser.get(path.replace(f"/sessions/{0:012x}", session).replace("call=200", "call=1")).raise_for_status()
+        assert "create_booking" in browser.get("/tools").text
+        assert "trip" in browser.get("/runs").text
+        assert "create_booking" in browser.get(f"{session}/download/scenario").text
 
 
 def test_the_server_restarts_under_a_proxy(team, hotel):

@@ -14,12 +14,15 @@ from tests.support.processes import free_port, unavailable
 PASSWORD = "pg-secret-4417-heron"
 
 
+def programs():
+    """The folder of the newest server's programs, if there is one."""
+    found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
+    return found[-1] and Path(found[-1]).resolve().parent
+
+
 class Server:
     def __init__(self):
-        found = sorted(Path("/usr/lib/postgresql").glob("*/bin/initdb")) or [shutil.which("initdb")]
-        if not found[-1]:
-            unavailable("PostgreSQL is not installed")
-        self._bin = Path(found[-1]).resolve().parent
+        self._bin = programs() or unavailable("PostgreSQL is not installed")
         self._folder = Path(tempfile.mkdtemp(prefix="calltape-postgres-"))
         self._user = "nobody" if os.geteuid() == 0 else None  # the server refuses to run as root
         (self._folder / "password").write_text(PASSWORD)

@@ -8,7 +8,7 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
-from sqlalchemy import Column, ColumnElement, Row, Select, func, or_, select, true
+from sqlalchemy import Column, ColumnElement, Row, Select, false, func, or_, select, true
 
 from calltape_proxy import pointer
 from calltape_proxy.tape import contents, holds, reader, schema
@@ -180,12 +180,16 @@ async def recent_sessions(tape: Tape, origin: str) -> tuple[list[SessionRecord],
     return sorted(found.values(), key=lambda one: one.active, reverse=True)[:PAGE], started.before is not None
 
 
-async def listings(tape: Tape, ids: Collection[str]) -> list[tuple[Row[Any], Json]]:
+async def listings(tape: Tape, recent: Collection[SessionRecord]) -> list[tuple[Row[Any], Json]]:
     """Replies to `tools/list` as the service gave them, oldest first, from each session's opening and last stretch."""
     rows: dict[tuple[float, str, int], Row[Any]] = {}
-    for stretch in (messages.c.n <= _OPENING, messages.c.n > sessions.c.messages - _LISTING_REACH // max(len(ids), 1)):
-        query = select(messages, sessions.c.service).join(sessions, (sessions.c.id == messages.c.session) & stretch)
-        query = query.where(sessions.c.id.in_(ids), messages.c.method == "tools/list", messages.c.kind == "reply")
+    of, reach = messages.c, _LISTING_REACH // max(len(recent), 1)
+    # The bounds are given as values: PostgreSQL reads a whole long session if it must take them from a join.
+    opening = of.session.in_([one.id for one in recent]) & (of.n <= _OPENING)
+    last = or_(false(), *((of.session == one.id) & (of.n > one.messages - reach) for one in recent))
+    for stretch in (opening, last):
+        query = select(messages, sessions.c.service).join(sessions, sessions.c.id == of.session)
+        query = query.where(stretch, of.method == "tools/list", of.kind == "reply")
         rows |= {(row.at, row.session, row.n): row for row in await _all(tape, query)}
     found = [rows[key] for key in sorted(rows)]
     digests = {row.shared for row in found if row.shared}

@@ -89,7 +89,7 @@ async def _definitions(tape: Tape, origin: str) -> tuple[dict[str, dict[str, Jso
     unfinished: dict[str, dict[str, Json]] = {}  # by session, the pages so far of a listing
     changes = []
     recent, _ = await queries.recent_sessions(tape, origin)
-    for row, reply in await queries.listings(tape, [session.id for session in recent]):
+    for row, reply in await queries.listings(tape, recent):
         if not isinstance(result := pointer.get(reply, "/result"), dict):
             continue
         listed = unfinished.pop(row.session, {}) | {tool["name"]: tool for tool in rpc.tools(result)}
