@@ -24,6 +24,11 @@ def join(path: Iterable[str | int]) -> str:
     return "".join("/" + str(part).replace("~", "~0").replace("/", "~1") for part in path)
 
 
+def last_key(path: Path) -> str:
+    """The name that a place goes by, also when it is an item of a list."""
+    return next((part for part in reversed(path) if isinstance(part, str)), "")
+
+
 def get(value: Json, pointer: str) -> Json:
     """The value at the pointer, or MISSING."""
     for part in split(pointer):

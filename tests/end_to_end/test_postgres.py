@@ -4,8 +4,8 @@ import urllib.request
 import httpx2
 import pytest
 
-from tests.support import postgres
 from tests.bench.console import pages
+from tests.support import postgres
 from tests.support.model import ScriptedModel, call
 from tests.support.processes import HOTEL, eventually
 

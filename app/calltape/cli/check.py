@@ -11,6 +11,7 @@ from calltape.cli.drivers import show_profile
 from calltape.cli.reporting import add_reports, write_reports
 from calltape.cli.settings import load_settings
 from calltape.cli.targets import require_target, with_target
+from calltape_oracles.counting import counted
 from calltape_oracles.readiness.finding import SEVERITIES, Finding, Severity
 from calltape_oracles.readiness.review import review
 from calltape_oracles.verdict import Check
@@ -63,8 +64,8 @@ async def run(args: Namespace) -> int:
     write_reports(args, "check", report, {service: _checks(tools, findings, failing)})
     if not args.json:
         _print(findings, profile)
-        found = ", ".join(f"{count} {severity}{'s' * (count != 1)}" for severity, count in counts.items())
-        output.say(f"{service}: {len(tools)} tool{'s' * (len(tools) != 1)}, {found}.")
+        found = ", ".join(counted(count, severity) for severity, count in counts.items())
+        output.say(f"{service}: {counted(len(tools), 'tool')}, {found}.")
     return int(failed)
 
 

@@ -9,6 +9,7 @@ from calltape.clients.entries import URL_KEYS, Entry
 from calltape.clients.file import ClientFile
 from calltape.clients.known import CLIENTS, find_client
 from calltape.clients.wrapping import Plan
+from calltape_oracles.counting import counted
 from calltape_oracles.leaks.places import keyless
 from calltape_proxy import pointer
 from calltape_proxy.config import Config
@@ -75,7 +76,7 @@ def carry_out(args: Namespace, plans: list[Plan], verb: str, config: Config, not
         output.print_json({"dry_run": args.dry_run, "files": files, "notes": notes})
         return 0
     count = sum(len(plan.changed) for plan in plans)
-    servers = f"{count} server{'s' * (count != 1)}"
+    servers = counted(count, "server")
     done = f"Would {verb} {servers}." if args.dry_run else f"{verb.title()}ped {servers}. Restart the client."
     for line in (*notes, done if count else f"Nothing to {verb}."):
         output.say(line)

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 from calltape.cli import output
 from calltape.cli.settings import config_path, tape_location
 from calltape.clients import checkup
+from calltape_oracles.counting import counted
 from calltape_oracles.verdict import EXIT_STATUS, Check, combine
 from calltape_proxy.config import Config
 from calltape_proxy.errors import SetupError
@@ -63,7 +64,7 @@ async def run(args: Namespace) -> int:
         for check in checks:
             output.say(output.status(check.verdict), f"  {check.id:<{width}}  {check.detail}")
         count = sum(check.verdict == "fail" for check in checks)
-        output.say(f"\n{count or 'No'} problem{'s' * (count != 1)} found.")
+        output.say(f"\n{counted(count, 'problem') if count else 'No problems'} found.")
     return EXIT_STATUS[verdict]
 
 

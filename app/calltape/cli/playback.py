@@ -6,6 +6,7 @@ from calltape.cli import serving
 from calltape.cli.listening import add_listener
 from calltape.cli.recordings import SESSION_HELP, load_recording
 from calltape.cli.settings import load_settings
+from calltape_oracles.counting import counted
 from calltape_proxy import log
 from calltape_proxy.errors import SetupError
 from calltape_proxy.pipeline.session import Session
@@ -47,7 +48,7 @@ async def run(args: Namespace) -> int:
         )
 
         def announce(where: str) -> None:
-            calls = f"{len(recording.calls)} call{'s' * (len(recording.calls) != 1)}"
+            calls = counted(len(recording.calls), "call")
             serving.announce(settings, f"Playing back {calls} of session {recorded.id} {where}")
 
         if args.listen:
@@ -63,5 +64,5 @@ async def run(args: Namespace) -> int:
             announce("on stdio.")
             status = await agent.serve()
     if count := len(playback.misses):
-        log.say(f"{count} request{'s' * (count != 1)} had no answer in the recording.")
+        log.say(f"{counted(count, 'request')} had no answer in the recording.")
     return status or int(args.strict and count > 0)

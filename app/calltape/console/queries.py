@@ -30,9 +30,7 @@ _ENVELOPE = re.compile(r'^\{(?:"(?:jsonrpc|id|method)":[^,]*,)*"(?:params|result
 T = TypeVar("T")
 Cursor = tuple[float, str]  # a time, and an id to tell rows with one time apart
 _calls = call_records.c
-_body = messages.c.body.concat(
-    func.coalesce(select(bodies.c.text).where(bodies.c.digest == messages.c.shared).scalar_subquery(), "")
-)
+_body = reader.whole_body(messages)
 
 
 @dataclass

@@ -54,7 +54,7 @@ class Comparer:
             yield from self._items(a, b, path)
         elif a != b and (held := _held_json(a, b)):
             yield from self.changes(*held, path)
-        elif not self._same(a, b, next((step for step in reversed(path) if isinstance(step, str)), "")):
+        elif not self._same(a, b, pointer.last_key(path)):
             yield Change("changed", pointer.join(path), a, b)
 
     def _same(self, a: Json, b: Json, key: str) -> bool:

@@ -43,7 +43,7 @@ class Filter:
 EVERYTHING = Filter()
 
 
-def _whole(table: FromClause) -> ColumnElement[str]:
+def whole_body(table: FromClause) -> ColumnElement[str]:
     rest = select(bodies.c.text).where(bodies.c.digest == table.c.shared).scalar_subquery()
     return table.c.body.concat(func.coalesce(rest, ""))
 
@@ -75,7 +75,7 @@ def _of_call(where: Filter) -> list[ColumnElement[bool]]:
         tests.append(calls.outcome == where.outcome)
     if where.text:
         spellings = {storable(where.text), jsontext.dump_text(where.text)[1:-1]}
-        places = (calls.name, _whole(_request), _whole(_reply))
+        places = (calls.name, whole_body(_request), whole_body(_reply))
         tests.append(or_(*(place.icontains(text, autoescape=True) for place in places for text in spellings)))
     return tests
 
@@ -151,8 +151,8 @@ async def list_calls(
     source: FromClause = call_records.join(sessions, sessions.c.id == calls.session)
     query = _calls().select_from(_with_messages(source) if content or where.text else source)
     if content:
-        query = query.add_columns(_whole(_request).label("asked"), _request.c.service_body.label("service_asked"))
-        query = query.add_columns(_whole(_reply).label("told"), _reply.c.service_body.label("service_told"))
+        query = query.add_columns(whole_body(_request).label("asked"), _request.c.service_body.label("service_asked"))
+        query = query.add_columns(whole_body(_reply).label("told"), _reply.c.service_body.label("service_told"))
     bounds = [
         None if after is None else calls.id > after,
         None if before is None else calls.id < before,
@@ -194,7 +194,7 @@ def _calls() -> Select[Any]:
 
 
 async def _messages(connection: AsyncConnection, session: str) -> AsyncIterator[MessageRecord]:
-    query = select(messages, _whole(messages).label("whole")).where(messages.c.session == session)
+    query = select(messages, whole_body(messages).label("whole")).where(messages.c.session == session)
     last = 0
     while (
         rows := (await connection.execute(query.where(messages.c.n > last).order_by("n").limit(PAGE))).mappings().all()

@@ -110,7 +110,7 @@ def _loosely_expected(pattern: Json, value: Json, key: str) -> Iterator[Field]:
 
 def _fields(value: Json) -> Iterator[Field]:
     for path, leaf in pointer.leaves(value):
-        yield next((part for part in reversed(path) if isinstance(part, str)), ""), leaf
+        yield pointer.last_key(path), leaf
 
 
 def _texts(value: Json) -> Iterator[str]:

@@ -31,7 +31,7 @@ class Update:
         self._stable = {leaf for leaf in written if not any(len(one) > 3 and one in leaf for one in self._fresh)}
         for result in judge.references.results.values():
             for path, leaf in pointer.leaves(result.data):
-                key = next((part for part in reversed(path) if isinstance(part, str)), "")
+                key = pointer.last_key(path)
                 if isinstance(leaf, str) and forms.is_id_key(key) and forms.is_fresh(key, leaf):
                     self._fresh |= {leaf} - self._stable
         ends = [(one.readings[0].value, one.readings[-1].value) for one in judge.timelines.values()]

@@ -74,7 +74,7 @@ class Expectations:
         if isinstance(value, str):
             return self._string(value, path)
         if value is None or isinstance(value, bool):
-            return {"$any": True} if self._shared and _PAGING & set(words.split(words.key_of(path))) else value
+            return {"$any": True} if self._shared and _PAGING & set(words.split(pointer.last_key(path))) else value
         if len(path) == 1 and (made := self._linker.numbers.get((self._played, path[0], value))):
             return made
         return {"$type": "number"} if self._number_varies(value, path) else value
@@ -118,7 +118,7 @@ class Expectations:
         return last.succeeded and bool(pointer.get(last.data, pointer.join(path)) != value)
 
     def _number_varies(self, value: float, path: pointer.Path) -> bool:
-        played, key = self._played, words.key_of(path)
+        played, key = self._played, pointer.last_key(path)
         named = set(words.split(key))
         if forms.is_fresh(key, value) or path in played.picked or named & _MEASURED or len(repr(value)) > 14:
             return True
@@ -148,7 +148,7 @@ class Expectations:
         return (counts and not money) or overview or value in sizes or "revenue" in named
 
     def _string(self, text: str, path: pointer.Path) -> Json:
-        linker, played, key = self._linker, self._played, words.key_of(path)
+        linker, played, key = self._linker, self._played, pointer.last_key(path)
         made = linker.linked.get(text)
         if made and text in linker.made and self._order.get(made.get("$from"), -1) < self._order[played.id]:
             return made

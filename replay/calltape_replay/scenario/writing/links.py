@@ -39,7 +39,7 @@ class Linker:
         self._taken = set()
         # Those that name their subject go first, so that a vaguer one cannot claim the same origin.
         for path, value in pointer.leaves(played.arguments):
-            if _is_count(value) and (found := self._number(played, words.key_of(path), str(value), _LIKELY)):
+            if _is_count(value) and (found := self._number(played, pointer.last_key(path), str(value), _LIKELY)):
                 self._taken.add(found)
         return self.value(played, played.arguments, "")
 

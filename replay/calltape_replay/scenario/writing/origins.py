@@ -38,7 +38,7 @@ class Origin:
 
     @property
     def key(self) -> str:
-        return "" if self.within else self.header or words.key_of(self.path or ())
+        return "" if self.within else self.header or pointer.last_key(self.path or ())
 
     @property
     def listed(self) -> bool:

@@ -35,7 +35,7 @@ def folded(recording: Recording) -> Recording:
 def _given_out(call: CallRecord) -> set[str]:
     found: set[str] = set()
     for path, leaf in pointer.leaves(call.data):
-        key = words.key_of(path)
+        key = pointer.last_key(path)
         if isinstance(leaf, str) and not words.names_state(key) and (call.tool_class != "read" or words.names_id(key)):
             # The words of an address are its resources' names, but for the last.
             found |= {token[0] for token in TOKEN.finditer(leaf.rpartition("/")[2][:1000])}

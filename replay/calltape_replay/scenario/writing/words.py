@@ -4,7 +4,6 @@ import re
 from functools import lru_cache
 
 from calltape_oracles import forms
-from calltape_proxy import pointer
 
 _LOOKS = ("get", "list", "read", "search", "find", "show", "view", "fetch", "query", "describe", "lookup", "look")
 _READS = (*_LOOKS, "status", "count", "stats", "log", "diff")
@@ -34,10 +33,6 @@ def call_nouns(name: str) -> frozenset[str]:
     """For an API, those of the last named part of the path."""
     named = (found for part in reversed(name.split("/")) if "{" not in part and (found := nouns(part)))
     return next(named, frozenset())
-
-
-def key_of(path: pointer.Path) -> str:
-    return next((part for part in reversed(path) if isinstance(part, str)), "")
 
 
 def names_id(key: str) -> bool:
