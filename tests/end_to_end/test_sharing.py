@@ -1,4 +1,5 @@
 import json
+import shlex
 import sqlite3
 from contextlib import closing
 
@@ -21,6 +22,27 @@ def elsewhere(tmp_path_factory):
     workspace = Workspace(tmp_path_factory.mktemp("elsewhere"))
     yield workspace
     workspace.close()
+
+
+@pytest.mark.parametrize("declared_in_time", [True, False])
+@pytest.mark.parametrize("words", [["Zebulon O'Quarry"], ["Zebulon", "Quarry"]], ids=["quoted", "two words"])
+def test_a_value_in_the_services_command_is_removed_however_it_is_quoted(ws, ledger, words, declared_in_time):
+    config = {"private": {"guest_name": {"value": " ".join(words)}}}
+    ws.configure(config if declared_in_time else {})
+    others = [
+        "https://example.org/?token=k3Jd9sLq0aZx",
+        "--password=hunter2hunter2",
+        "Authorization: Bearer abcdef123456",
+    ]
+    agent = ws.agent("proxy", *ledger.target, *words, *others).initialize()
+    agent.close()
+    assert (b"Quarry" not in ws.stored_bytes()) == declared_in_time
+    ws.configure(config)
+    exported = ws.run("export", "last", "-o", "-").stdout
+    ws.run("scrub")
+    assert "guest_name" in exported and b"Quarry" not in exported.encode() + ws.stored_bytes()
+    assert len(shlex.split(ws.json("sessions")[0]["target"].partition("guest_name")[2].partition(" ")[2])) == 3
+    ws.run("verify")
 
 
 def test_an_export_is_clean_and_works_without_the_key(ws, elsewhere):

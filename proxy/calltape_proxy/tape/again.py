@@ -1,5 +1,6 @@
 """Redacts stored records again, with today's configuration: for an export, an import and a scrub."""
 
+import shlex
 from functools import lru_cache
 
 from msgspec.structs import replace
@@ -77,7 +78,7 @@ class Again:
             label=session.label and self.text(session.label),
             service=self.text(session.service),
             client=session.client and self.text(session.client),
-            target=storable(self._redactor.url(session.target)),
+            target=self._target(session),
         )
         return session if new == session else new
 
@@ -117,6 +118,12 @@ class Again:
             approval=approval,
         )
         return call if new == call else new
+
+    def _target(self, session: SessionRecord) -> str:
+        if not (words := session.command):
+            return storable(self._redactor.url(session.target))
+        clean = [self._redactor.url(word) for word in words]  # quoting would hide a value that holds a quote
+        return self.text(session.target if clean == words else shlex.join(clean))
 
     def _once(self, recording: Recording) -> Recording:
         messages = [self.message(message) for message in recording.messages]

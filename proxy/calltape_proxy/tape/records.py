@@ -1,5 +1,6 @@
 """What is read back from a tape or an export. Everything here is already redacted."""
 
+import shlex
 from datetime import UTC, datetime
 from typing import Any, Literal
 
@@ -22,13 +23,23 @@ class SessionRecord(Struct, kw_only=True):
     service: str
     origin: Origin = "live"
     protocol: Literal["mcp", "api"] = "mcp"
-    target: str = ""
+    target: str = ""  # an address, or a command as a POSIX shell would take it
     client: str | None = None
     started: float
     active: float = 0
     ended: float | None = None
     calls: int = 0
     messages: int = 0
+
+    @property
+    def command(self) -> list[str]:
+        """The words that started the service, or none if its target is an address."""
+        if self.target.lower().startswith(("http://", "https://", "playback:")):
+            return []
+        try:
+            return shlex.split(self.target)
+        except ValueError:  # an export that another program wrote
+            return self.target.split()
 
 
 class MessageRecord(Struct, kw_only=True, omit_defaults=True):

@@ -1,5 +1,6 @@
 """Turns entries into rows. Whatever came from traffic goes through the redactor here, or is not stored."""
 
+import shlex
 from typing import Any
 
 import msgspec
@@ -112,9 +113,11 @@ def redact_details(redactor: Redactor, details: dict[str, Any]) -> dict[str, Any
 
 def session_row(session: SessionEntry, now: float) -> dict[str, Any]:
     redactor, target = session.redactor, session.target
+    # A value may span words, so a command is also redacted whole.
+    target = redactor.url(target) if isinstance(target, str) else redactor.text(shlex.join(redactor.command(target)))
     return {
         "id": session.id,
-        "target": storable(redactor.url(target) if isinstance(target, str) else " ".join(redactor.command(target))),
+        "target": storable(target),
         "label": session.label and name(redactor, session.label),
         "service": name(redactor, session.service),
         "origin": session.origin,

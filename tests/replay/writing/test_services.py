@@ -2,9 +2,11 @@
 
 import os
 import re
+import sys
 
 import httpx2 as httpx
 import pytest
+from ruamel.yaml import YAML
 
 import calltape.api
 from calltape.demo.hotel.builds import BUILDS
@@ -55,6 +57,17 @@ def test_servers_that_others_wrote_each_on_a_fresh_folder(ws, name):
     for n in range(REPEATS - 1):
         assert problems(ws, command=fresh_server(name, other := ws.folder / f"run-{n}")) == []
         assert any(other.iterdir())
+
+
+def test_a_command_comes_back_word_for_word(ws):
+    words = ["two words", "", "it's", '{"a": "b c"}', "C:\\no such\\file", "$HOME *", "#1", "né\nxt"]
+    script = "import runpy, sys; del sys.argv[1:]; runpy.run_module('calltape.demo.hotel', run_name='__main__')"
+    agent = ws.agent("proxy", "--", *(command := [sys.executable, "-c", script, *words])).initialize()
+    agent.call("search_rooms", guests=2)
+    agent.close()
+    ws.run("scenario", "last", "-o", "made.yaml")
+    assert YAML(typ="safe").load((ws.folder / "made.yaml").read_text())["target"]["command"] == command
+    assert problems(ws) == []
 
 
 def test_the_hotel_scenario_passes_on_the_good_build_and_catches_the_bad_ones(ws, monkeypatch):

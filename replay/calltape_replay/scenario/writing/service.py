@@ -1,6 +1,7 @@
 """How a scenario finds its service again: by the configuration, or by the recorded address if that holds no secret."""
 
 import os
+import shlex
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
@@ -10,8 +11,6 @@ from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.tape.records import SessionRecord
 from calltape_proxy.target import Target
 
-_LONGEST_PATH = 8  # in words
-
 
 def locate(session: SessionRecord, config: Config, config_path: Path | None, folder: Path) -> dict[str, Any]:
     """The scenario's `config`, `service` and `target`. Paths are relative to `folder`, where the file will be."""
@@ -20,12 +19,12 @@ def locate(session: SessionRecord, config: Config, config_path: Path | None, fol
     usable = session.target and not PLACEHOLDER.search(session.target) and not session.target.startswith("playback:")
     if session.service in config.services:
         address = Target.configured(config, session.service).address
-        spelled = address if isinstance(address, str) else " ".join(address)
+        spelled = address if isinstance(address, str) else shlex.join(address)
         if spelled == session.target or "${" in spelled or not usable:
             return keys
     if not usable:
         return keys
-    if not (words := command(session)):
+    if not (words := session.command):
         if session.service == urlsplit(session.target).hostname:  # which is its name by default
             del keys["service"]
         return keys | {"target": {"api" if session.protocol == "api" else "url": session.target}}
@@ -35,25 +34,9 @@ def locate(session: SessionRecord, config: Config, config_path: Path | None, fol
     return keys | {"target": {"command": words, **({} if cwd == "." else {"cwd": cwd})}}
 
 
-def command(session: SessionRecord) -> list[str]:
-    """The tape has the words joined by spaces, so a path or a script with spaces in it is put together again."""
-    if session.target.startswith(("http://", "https://", "playback:")):
-        return []
-    rest = session.target.split(" ")
-    words: list[str] = []
-    while rest:
-        sizes = range(min(len(rest), _LONGEST_PATH), 1, -1)
-        size = next((size for size in sizes if os.path.exists(" ".join(rest[:size]))), 1)
-        if words[-1:] in (["-c"], ["-lc"]) and Path(words[0]).name.startswith(("sh", "bash", "zsh", "python")):
-            size = len(rest)
-        words.append(" ".join(rest[:size]))
-        del rest[:size]
-    return words
-
-
 def served_folder(session: SessionRecord, texts: list[str]) -> str | None:
     """The folder in the service's command under which these texts name paths."""
-    words = (word.rpartition("=")[2] for word in reversed(command(session)[1:]))
+    words = (word.rpartition("=")[2] for word in reversed(session.command[1:]))
     paths = (os.path.abspath(word) if os.path.isdir(word) else word.rstrip("/") for word in words)
     return next((p for p in paths if os.path.isabs(p) and any(f"{text}/".startswith(f"{p}/") for text in texts)), None)
 
