@@ -2,7 +2,6 @@
 
 import asyncio
 import resource
-import statistics
 import sys
 import tempfile
 from pathlib import Path
@@ -58,14 +57,14 @@ def measure(calls):
                 before = children_cpu()
                 command(ws, calls)
                 rounds.append(children_cpu() - before)
-            seconds[name] = statistics.median(rounds)
+            seconds[name] = min(rounds)  # a busy machine only ever adds to CPU time
         ws.close()
     return seconds
 
 
-def main(calls=3000):
+def main(calls=6000):
     start, small, large = (measure(count) for count in (1, calls, calls * FACTOR))
-    print(f"Median CPU seconds at 1, {calls:,} and {calls * FACTOR:,} calls; growth for {FACTOR} times the input")
+    print(f"Least CPU seconds at 1, {calls:,} and {calls * FACTOR:,} calls; growth for {FACTOR} times the input")
     print(f"{'':10}{'start-up':>9}{'small':>9}{'large':>9}{'growth':>9}  without start-up")
     for name in COMMANDS:
         net = (large[name] - start[name]) / max(small[name] - start[name], 0.001)

@@ -25,9 +25,11 @@ def add_json(parser: ArgumentParser) -> None:
 def print_json(value: Json, *, one_line: bool = False) -> None:
     """UTF-8 whatever the terminal's encoding, with what could drive a terminal escaped."""
     text = jsontext.dump_text(value, indent=0 if one_line else 2)
-    text = CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text)
     sys.stdout.flush()
-    sys.stdout.buffer.write(text.encode() + b"\n")
+    for start in range(0, len(text), step := 1 << 16):  # in pieces, since a long session makes a long text
+        piece = CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text[start : start + step])
+        sys.stdout.buffer.write(piece.encode())
+    sys.stdout.buffer.write(b"\n")
     sys.stdout.buffer.flush()
 
 
