@@ -14,7 +14,7 @@ from calltape_proxy.pipeline import catalogue
 from calltape_proxy.pipeline.pipeline import Pipeline
 from calltape_proxy.pipeline.session import Session
 from calltape_proxy.service import Emit, Service, discard
-from calltape_proxy.wire import api, rpc
+from calltape_proxy.wire import api, paging, rpc
 from calltape_proxy.wire.jsontext import Json
 from calltape_proxy.wire.message import Item, Message
 
@@ -22,7 +22,6 @@ from calltape_proxy.wire.message import Item, Message
 Answerer = Callable[[str, dict[str, Any]], Json]
 INFO = {"name": "calltape", "version": "1"}
 _ROUNDS = 20
-_PAGES = 1000
 
 
 class Client:
@@ -67,15 +66,12 @@ class Client:
 
     async def tools(self) -> list[dict[str, Any]]:
         """Every page of the catalogue, malformed definitions included."""
-        found = list(self._operations)
-        params: dict[str, Any] = {}
-        for _ in range(0 if self.is_api else _PAGES):
-            page = _result(await self.request("tools/list", params))
-            found += [tool for tool in page.get("tools") or [] if isinstance(tool, dict)]
-            if page.get("nextCursor") in (None, params.get("cursor")):
-                break
-            params = {"cursor": page["nextCursor"]}
-        return found
+
+        async def page(params: dict[str, Any]) -> dict[str, Any]:
+            return _result(await self.request("tools/list", params))
+
+        listed = [] if self.is_api else await paging.all_tools(page)
+        return [*self._operations, *(tool for tool in listed if isinstance(tool, dict))]
 
     async def call(
         self, name: str, arguments: Json, *, http: dict[str, Any] | None = None, headers: dict[str, str] | None = None

@@ -8,7 +8,7 @@ from calltape_proxy.gate import rules
 from calltape_proxy.gate.subject import Subject, classify, declared
 from calltape_proxy.pipeline.call import Call
 from calltape_proxy.pipeline.session import Session
-from calltape_proxy.wire import rpc
+from calltape_proxy.wire import paging, rpc
 from calltape_proxy.wire.jsontext import Json
 from calltape_proxy.wire.message import Message
 
@@ -16,23 +16,21 @@ if TYPE_CHECKING:
     from calltape_proxy.pipeline.pipeline import Pipeline
 
 TIMEOUT = 30.0
-MAX_PAGES = 1000
 
 
 async def fetch(pipeline: "Pipeline", call: Call, like: Message) -> None:
     """Lists every page. A tool that is still unknown afterwards counts as a write."""
+
+    async def page(params: dict[str, Json]) -> dict[str, Json]:
+        return (await pipeline.ask(like, "tools/list", params)).result
+
     session = pipeline.session
     async with session.listing:
         if call.name in session.current:
             return
-        params: dict[str, Json] = {}
         try:
             async with asyncio.timeout(TIMEOUT):
-                for _ in range(MAX_PAGES):
-                    cursor = (await pipeline.ask(like, "tools/list", params)).result.get("nextCursor")
-                    if cursor is None or cursor == params.get("cursor"):
-                        return
-                    params = {"cursor": cursor}
+                await paging.all_tools(page)
         except TimeoutError:
             raise Refusal("The service did not list its tools in time, so this call could not be judged.") from None
         except ServiceError as error:

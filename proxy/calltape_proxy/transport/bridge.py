@@ -10,7 +10,7 @@ from calltape_proxy.service import Emit, Link, discard
 from calltape_proxy.transport.addresses import request_target, same_origin_target
 from calltape_proxy.transport.http_service import HttpService
 from calltape_proxy.transport.legacy import LegacyService, status_error
-from calltape_proxy.wire import mirror, rpc
+from calltape_proxy.wire import mirror, paging, rpc
 from calltape_proxy.wire.message import UNREADABLE, Head, Item, Message
 
 _REDIRECTS = 4
@@ -159,18 +159,18 @@ class Bridge:
         raise status_error(refused.head)
 
     async def _list_tools(self, call: Message) -> bool:
-        cursors: list[object] = []
+        async def page(params: dict[str, Any]) -> dict[str, Any]:
+            result: dict[str, Any] = {}
 
-        async def page(item: Item) -> None:
-            if isinstance(item, Message) and (cursor := item.result.get("nextCursor")):
-                cursors.append(cursor)
+            async def keep(item: Item) -> None:
+                if isinstance(item, Message):
+                    result.update(item.result)
 
-        params: dict[str, Any] = {"_meta": rpc.meta(call)}
-        for _ in range(1000 if call.method == "tools/call" else 0):
-            await self._post(rpc.request("calltape-list", "tools/list", params), page)
-            if not cursors:
-                break
-            params = {**params, "cursor": cursors.pop()}
+            await self._post(rpc.request("calltape-list", "tools/list", {"_meta": rpc.meta(call), **params}), keep)
+            return result
+
+        if call.method == "tools/call":
+            await paging.all_tools(page)
         return isinstance(name := call.params.get("name"), str) and name in self._tools
 
     async def _resume(self, stream: _Stream, reply: Emit) -> bool:

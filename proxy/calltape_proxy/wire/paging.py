@@ -1,0 +1,23 @@
+"""Follows `tools/list` from page to page."""
+
+from collections.abc import Awaitable, Callable
+from typing import Any
+
+MAX_PAGES = 1000
+
+
+async def all_tools(ask: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]) -> list[Any]:
+    """Every item listed, well-formed or not. `ask` takes a request's params, and gives its result."""
+    pages: list[list[Any]] = []
+    asked: list[dict[str, Any]] = [{}]
+    while len(pages) < MAX_PAGES:
+        result = await ask(asked[-1])
+        listed = result.get("tools")
+        # An empty cursor is a cursor like any other. But some older servers end with one, and then start over.
+        if asked[-1] == {"cursor": ""} and listed and listed == pages[0]:
+            break
+        pages.append(listed if isinstance(listed, list) else [])
+        if (cursor := result.get("nextCursor")) is None or {"cursor": cursor} in asked:
+            break
+        asked.append({"cursor": cursor})
+    return [tool for page in pages for tool in page]
