@@ -3,8 +3,6 @@
 from argparse import ArgumentParser, Namespace
 from typing import Any
 
-import msgspec
-
 from calltape.cli import output
 from calltape.cli.recordings import SESSION_HELP, load_recording
 from calltape.cli.settings import tape_location
@@ -36,7 +34,7 @@ async def run(args: Namespace) -> int:
         return await _compare_runs(args, a, b)
     comparison = compare(await _only_session(args, a), await _only_session(args, b))
     if args.json:
-        output.print_json(msgspec.to_builtins(comparison, enc_hook=float))
+        output.print_json(comparison.as_json())
     else:
         _print(comparison, "")
         unchanged = sum(pair.status == "same" for pair in comparison.calls)
@@ -82,7 +80,8 @@ async def _compare_runs(args: Namespace, a: Run, b: Run) -> int:
         comparison = compare(*sessions) if len(sessions) == 2 else None
         same = before == after and (comparison.same if comparison else not sessions)
         status = "same" if same else "added" if before is None else "removed" if after is None else "changed"
-        rows.append({"name": name, "status": status, "a": before, "b": after, "comparison": comparison})
+        details = comparison and comparison.as_json()
+        rows.append({"name": name, "status": status, "a": before, "b": after, "comparison": details})
         if not (same or args.json):
             verdicts = before if before == after else " -> ".join(filter(None, (before, after)))
             output.say(_SIGNS[status], (name, "bold"), f": {verdicts}")
@@ -91,7 +90,7 @@ async def _compare_runs(args: Namespace, a: Run, b: Run) -> int:
     unchanged = sum(row["status"] == "same" for row in rows)
     same = unchanged == len(rows)
     if args.json:
-        output.print_json({"same": same, "scenarios": msgspec.to_builtins(rows, enc_hook=float)})
+        output.print_json({"same": same, "scenarios": rows})
     else:
         output.say(f"{'The same' if same else 'Different'}: {unchanged} of {len(rows)} scenarios match.")
     return int(not same)

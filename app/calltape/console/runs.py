@@ -2,7 +2,6 @@
 
 import asyncio
 
-import msgspec
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 from starlette.responses import Response
@@ -41,6 +40,6 @@ async def diff(request: Request) -> Response:
             for session in pair:
                 check_size(session, "diff")
             a, b = [await reader.load(tape, session.id) for session in pair]
-            comparison = msgspec.to_builtins(await asyncio.to_thread(compare, a, b), enc_hook=float)
+            comparison = (await asyncio.to_thread(compare, a, b)).as_json()
     recent = (await queries.session_page(tape)).rows
     return await page(request, "diff.html", 404 if problem else 200, diff=comparison, problem=problem, recent=recent)

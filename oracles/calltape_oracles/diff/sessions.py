@@ -4,6 +4,7 @@ import re
 from typing import Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from calltape_oracles import leaks
 from calltape_oracles.diff.made import made_by
@@ -43,6 +44,12 @@ class Comparison(Struct):
     catalogue: list[Change]
     state: list[Change]
     leaks: list[Leak]
+
+    def as_json(self) -> dict[str, Any]:
+        """Numbers keep their spelling, which `msgspec.to_builtins` would lose."""
+        calls = [{**asdict(pair), "changes": list(map(asdict, pair.changes))} for pair in self.calls]
+        lists = {name: list(map(asdict, getattr(self, name))) for name in ("catalogue", "state", "leaks")}
+        return {**asdict(self), "calls": calls, **lists}
 
 
 def compare(a: Recording, b: Recording) -> Comparison:
