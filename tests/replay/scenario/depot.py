@@ -84,7 +84,8 @@ class Depot:
             self.orders.append(order | ({"status": "lost"} if "status" in self.flaws else {}))
         self.items[0]["stock"] -= 1
         if "extra" in self.flaws:
-            self.items.append({"sku": secrets.token_hex(4), "stock": 0})
+            # With a letter, since one sample of digits alone looks like a fixed code.
+            self.items.append({"sku": "a" + secrets.token_hex(4), "stock": 0})
         order = {key: value for key, value in order.items() if key != "status" or "dropped" not in self.flaws}
         return order | ({"clerk": "clerk@example.net"} if "leaky" in self.flaws else {})
 
