@@ -28,12 +28,12 @@ _TIMES = (
     r"\d\d:\d\d:\d\d(?:\.\d+)?",
 )
 _TIME = re.compile("|".join(_TIMES))
-_UUID = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
+UUID = "[0-9a-fA-F]{8}(?:-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}"
 # A whole number in a sentence, and no part of an amount, a date, a time or a word.
 _NUMBER = r"(?<![\w$€£¥.:-]){}(?!\w|[.,:-]\d)"
 _WORD = r"[\w-]+"
 _PIECE = re.compile(
-    rf"(?P<kept>{PLACEHOLDER.pattern})|(?P<time>{_TIME.pattern})|(?P<day>\b{DAY}\b)|(?P<uuid>{_UUID})"
+    rf"(?P<kept>{PLACEHOLDER.pattern})|(?P<time>{_TIME.pattern})|(?P<day>\b{DAY}\b)|(?P<uuid>{UUID})"
     r"|(?P<count>(?:(?<=#)|(?<=\b[Ii][Dd] )|(?<=\b[Ii][Dd]=)|(?<=\b[Ii][Dd]: )|(?<=s/)|(?<=127\.0\.0\.1:))\d+\b)"
     r"|(?P<word>\w[\w-]*)",
     re.ASCII,
@@ -92,7 +92,7 @@ def is_clock(key: str, value: Json) -> bool:
 
 def is_random(word: str) -> bool:
     """Whether a word looks drawn at random, whatever its key."""
-    if re.fullmatch(_UUID, word):
+    if re.fullmatch(UUID, word):
         return True
     for part in re.split("[_-]", word):
         turns = len(re.findall(r"[A-Za-z]\d|\d[A-Za-z]", part))
@@ -117,6 +117,14 @@ def quote(text: str) -> str:
     return re.sub(r"[\\.^$*+?{}\[\]|()]", r"\\\g<0>", text).replace("\n", r"\n")
 
 
+def quote_around_placeholders(text: str) -> str:
+    """The runner reads a placeholder in a pattern as it stands."""
+    pattern, end = "", 0
+    for found in PLACEHOLDER.finditer(text):
+        pattern, end = pattern + quote(text[end : found.start()]) + found[0], found.end()
+    return pattern + quote(text[end:])
+
+
 def folded(key: str) -> str:
     """One spelling for `orderId`, `Order-ID` and `order_id`."""
     return re.sub(r"(?<=[a-z0-9])(?=[A-Z])|[- .]", "_", key).lower()
@@ -131,7 +139,7 @@ def _pattern(key: str, text: str, stable: Collection[Json], fresh: Collection[st
     looks = [_NUMBER.format(each) if each.isdecimal() else re.escape(each) for each in reversed(known)]
     parts = re.split(f"({'|'.join(looks)})", text) if known else [text]
     pattern = "".join(_id_form(part) if n % 2 else _text_form(part, stable) for n, part in enumerate(parts))
-    if pattern != _text_form(text, None):
+    if pattern != quote_around_placeholders(text):
         return pattern
     # Under a key such as `expires_at`, any way of writing a date will do.
     is_dated = _TIME_KEY.search(key) and re.search(r"\d{4}|\d:\d\d", text) and not PLACEHOLDER.search(text)
@@ -155,7 +163,7 @@ def _is_unpronounceable(word: str) -> bool:
 
 def _id_form(text: str) -> str:
     """Loose on purpose: one sample does not show which letters or what length the next id will have."""
-    if re.fullmatch(_UUID, text):
+    if re.fullmatch(UUID, text):
         return "[0-9a-fA-F-]{36}"
     if not re.fullmatch(_WORD, text, re.ASCII):
         return r"\S+"
@@ -165,12 +173,10 @@ def _id_form(text: str) -> str:
     return _WORD if re.fullmatch("[0-9a-f-]+", text) or found else r"\S+"
 
 
-def _text_form(text: str, stable: Collection[Json] | None) -> str:
-    """With None for `stable`, everything is."""
+def _text_form(text: str, stable: Collection[Json]) -> str:
     pattern, end = "", 0
     for piece in _PIECE.finditer(text):
-        varies = stable is not None and piece[0] not in stable
-        form = piece[0] if piece["kept"] else _piece_form(piece) if varies else None
+        form = piece[0] if piece["kept"] else None if piece[0] in stable else _piece_form(piece)
         if form is not None:
             pattern, end = pattern + quote(text[end : piece.start()]) + form, piece.end()
     return pattern + quote(text[end:])

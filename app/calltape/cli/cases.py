@@ -1,12 +1,11 @@
 """`calltape cases`: turns recorded sessions into an eval dataset."""
 
 from argparse import ArgumentParser, Namespace
-from collections import Counter
 from pathlib import Path
 
 from calltape.cli import output
 from calltape.cli.recordings import SESSION_HELP, load_recordings
-from calltape_oracles.counting import counted
+from calltape_oracles.counting import counted, numbered
 from calltape_proxy import log
 from calltape_proxy.errors import SetupError
 from calltape_proxy.files.saving import save
@@ -42,16 +41,16 @@ async def run(args: Namespace) -> int:
         if path and path.exists() and not args.force:
             raise SetupError(f"{path} exists, and may hold reviewed cases. Name another file, or add --force.")
     recordings = await load_recordings(args, args.sessions)
-    cases, seen = [], Counter[str]()
+    cases = []
     for index, recording in enumerate(recordings):
         said = args.prompt[index : index + 1] or prompts(recording)
         if not said:
             raise SetupError(
                 f"Session {recording.session.id} does not hold what the user asked. Give it with --prompt."
             )
-        case = case_from(recording, said) | ({"category": args.category} if args.category else {})
-        seen[case["id"]] += 1
-        cases.append(case | ({"id": f"{case['id']}-{seen[case['id']]}"} if seen[case["id"]] > 1 else {}))
+        cases.append(case_from(recording, said) | ({"category": args.category} if args.category else {}))
+    for case, id_ in zip(cases, numbered([case["id"] for case in cases], "-{}"), strict=True):
+        case["id"] = id_
     tools = {name: tool for recording in recordings for name, tool in recording.catalogue().items()}
     if args.tools_output:
         if not tools:

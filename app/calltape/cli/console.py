@@ -6,6 +6,7 @@ import socket
 from argparse import ArgumentParser, Namespace
 from functools import partial
 
+from calltape.cli.listening import add_tls, tls_files
 from calltape.cli.settings import load_settings, tape_location
 from calltape.console.access import Guard
 from calltape.console.app import make_app
@@ -23,14 +24,11 @@ def arguments(parser: ArgumentParser) -> None:
     add = parser.add_argument
     add("--listen", metavar="HOST:PORT", help=f"where to serve (default: 127.0.0.1:{USUAL_PORT}, or a free port)")
     add("--allow-host", action="append", default=[], metavar="NAME", help="accept this Host too")
-    add("--tls-cert", metavar="FILE", help="serve HTTPS with this PEM certificate")
-    add("--tls-key", metavar="FILE", help="its key, unless that is in the same file")
+    add_tls(add)
 
 
 async def run(args: Namespace) -> int:
-    if args.tls_key and not args.tls_cert:
-        raise SetupError("--tls-key needs --tls-cert.")
-    tls = (args.tls_cert, args.tls_key or args.tls_cert) if args.tls_cert else None
+    tls = tls_files(args)
     host, port = server.parse_listen(args.listen) if args.listen else ("127.0.0.1", None)
     source, stop = Source(tape_location(args), partial(load_settings, args)), asyncio.Event()
     system.on_stop(stop.set)

@@ -17,7 +17,7 @@ from calltape.cli.main import INTERRUPTED
 from calltape.cli.recordings import SESSION_HELP, load_recording
 from calltape.cli.reporting import add_reports, write_reports
 from calltape.cli.settings import Settings, load_settings, user_data_path
-from calltape.cli.targets import add_target, require_target, with_target
+from calltape.cli.targets import add_target, has_address, require_target, with_target
 from calltape_oracles.verdict import EXIT_STATUS
 from calltape_proxy import log, system
 from calltape_proxy.config import Config, ServiceConfig
@@ -151,7 +151,7 @@ async def _evaluate(
 
 async def _toolbox(args: Namespace, settings: Settings, recorder: Recorder) -> tuple[Toolbox, Config, Redactor]:
     config = settings.config
-    live = any((args.command, args.url, args.url_env, args.api, args.page, args.service))
+    live = has_address(args) or bool(args.service)
     if live + bool(args.tools) + bool(args.recording) > 1:
         raise SetupError("The tools come from one place only: --tools FILE, --recording SESSION, or a TARGET.")
     if not (args.tools or args.recording):

@@ -27,7 +27,7 @@ def print_json(value: Json, *, one_line: bool = False) -> None:
     text = jsontext.dump_text(value, indent=0 if one_line else 2)
     sys.stdout.flush()
     for start in range(0, len(text), step := 1 << 16):  # in pieces, since a long session makes a long text
-        piece = CONTROL.sub(lambda found: f"\\u{ord(found[0]):04x}", text[start : start + step])
+        piece = CONTROL.sub(jsontext.escape, text[start : start + step])
         sys.stdout.buffer.write(piece.encode())
     sys.stdout.buffer.write(b"\n")
     sys.stdout.buffer.flush()
@@ -74,7 +74,7 @@ def status(word: str) -> Cell:
 
 
 def brief(value: Json, width: int = 80) -> str:
-    shown = (value if isinstance(value, str) else jsontext.dump_text(value)).replace("\n", "\\n")
+    shown = jsontext.as_text(value).replace("\n", "\\n")
     return shown if len(shown) <= width else shown[: width - 1] + "…"
 
 

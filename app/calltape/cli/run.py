@@ -14,7 +14,7 @@ from calltape.cli.main import INTERRUPTED
 from calltape.cli.reporting import add_reports, write_reports
 from calltape.cli.run_report import Progress, suites, summarise
 from calltape.cli.settings import config_path, named_tape, tape_location
-from calltape.cli.targets import add_target, find_target
+from calltape.cli.targets import add_target, find_target, has_address
 from calltape_proxy import log, system
 from calltape_proxy.config import Config
 from calltape_proxy.errors import SetupError
@@ -119,7 +119,7 @@ def _aim(args: Namespace, config: Config, name: str | None) -> Target | None:
     """An address on the command line takes the scenario's service name, and with it that service's accounts."""
     args = copy.copy(args)
     args.account = None
-    if args.command or args.url or args.url_env or args.api or args.page:
+    if has_address(args):
         args.name = args.name or name
     elif not args.service and name in config.services:
         args.service = name

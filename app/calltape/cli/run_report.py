@@ -2,10 +2,10 @@
 
 import shlex
 from argparse import Namespace
-from collections import Counter
 
 from calltape.cli import output
 from calltape.cli.drivers import show_profile
+from calltape_oracles.counting import numbered
 from calltape_oracles.verdict import Check
 from calltape_proxy.tape.location import Location
 from calltape_replay.scenario.report import RunReport, ScenarioResult
@@ -44,12 +44,8 @@ class Progress:
 
 
 def suites(report: RunReport) -> dict[str, list[Check]]:
-    seen: Counter[str] = Counter()
-    suites = {}
-    for result in report.scenarios:
-        seen[result.name] += 1
-        suites[result.name + (f" ({seen[result.name]})" if seen[result.name] > 1 else "")] = result.checks
-    return suites
+    names = numbered((result.name for result in report.scenarios), " ({})")
+    return {name: result.checks for name, result in zip(names, report.scenarios, strict=True)}
 
 
 def summarise(report: RunReport) -> None:

@@ -8,6 +8,7 @@ from argparse import Namespace
 from collections.abc import AsyncIterator, Callable
 from typing import TYPE_CHECKING
 
+from calltape.cli.listening import tls_files
 from calltape.cli.settings import Settings
 from calltape_proxy import log, system
 from calltape_proxy.config import Config
@@ -84,8 +85,7 @@ async def listen(
     token = os.environ.get("CALLTAPE_TOKEN", "").strip() or None
     if (token or not is_loopback(host)) and len(token or "") < MIN_TOKEN:
         raise SetupError(f"A listener on {host} needs a token of {MIN_TOKEN} characters or more. Set CALLTAPE_TOKEN.")
-    if args.tls_key and not args.tls_cert:
-        raise SetupError("--tls-key needs --tls-cert.")
+    tls = tls_files(args)
     hosts, origins = (
         frozenset(name.lower().rstrip("/") for name in given) for given in (args.allow_host, args.allow_origin)
     )
@@ -97,7 +97,6 @@ async def listen(
         except (TapeBusy, TapeUnavailable):
             if proxy.recorder.location.url:  # most likely a wrong address, which is better heard of now
                 raise
-        tls = (args.tls_cert, args.tls_key or args.tls_cert) if args.tls_cert else None
         async with server.serving(listener, listening, tls) as origin:
             gc.freeze()  # what has been loaded by now stays, and need not be walked again
             ready(origin)

@@ -79,7 +79,7 @@ def find_target(args: Namespace, config: Config) -> Target | None:
 
 def require_target(args: Namespace, config: Config) -> Target:
     """With no target given, a configuration's only service."""
-    if len(config.services) == 1 and not any((args.service, args.command, args.url, args.url_env, args.api, args.page)):
+    if len(config.services) == 1 and not (args.service or has_address(args)):
         [args.service] = config.services
     if target := find_target(args, config):
         return target
@@ -109,6 +109,11 @@ def _check_url(option: str, url: str) -> None:
         raise SetupError(
             f"--{option} takes an address that starts with http:// or https://, such as http://127.0.0.1:8765/mcp."
         )
+
+
+def has_address(args: Namespace) -> bool:
+    """Whether a target is spelled out, and not just named with --service."""
+    return any((args.command, args.url, args.url_env, args.api, args.page))
 
 
 def _from_environment(option: str) -> str:

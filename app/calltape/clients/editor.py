@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from calltape.clients.entries import URL_KEYS
 from calltape.clients.spans import Span, spans
 from calltape_proxy.pointer import Path
+from calltape_proxy.wire import jsontext
 from calltape_proxy.wire.jsontext import Json
 
 
@@ -128,7 +129,7 @@ class Editor:
             return "{" + ", ".join(self._spell_key(key) + sign + self._spell(item) for key, item in value.items()) + "}"
         # TOML reads JSON's escapes, but takes no raw DEL. A lone surrogate cannot be encoded unless it is escaped.
         text = json.dumps(value, ensure_ascii=False)
-        return re.sub("[\x7f\ud800-\udfff]", lambda found: f"\\u{ord(found[0]):04x}", text)
+        return re.sub("[\x7f\ud800-\udfff]", jsontext.escape, text)
 
 
 def _in_order(keys: Iterable[str]) -> list[str]:

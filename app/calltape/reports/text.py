@@ -39,7 +39,7 @@ def brief(value: Json, width: int = 120) -> Markup:
         pairs = zip(range(width // 4), value.items(), strict=False)
         line = ", ".join(f"{key}: {jsontext.dump_text(item)[:width]}" for _, (key, item) in pairs)
     else:
-        line = value if isinstance(value, str) else jsontext.dump_text(value)
+        line = jsontext.as_text(value)
     return marked((line if len(line) <= width else line[: width - 1] + "…").replace("\n", " "))
 
 

@@ -90,7 +90,7 @@ class _Drawing:
         if self._more:
             return f'<a class="more" href="{escape(self._more(path, start))}">{words}</a>'
         left = dict(islice(value.items(), start, None)) if isinstance(value, dict) else value[start:]
-        plain = escape(spelled(left if isinstance(left, str) else jsontext.dump_text(left)))
+        plain = escape(spelled(jsontext.as_text(left)))
         return f'<details class="rest"><summary>{words}</summary><pre>{plain}</pre></details>'
 
 

@@ -18,7 +18,7 @@ def states(answer: str, fact: Json) -> bool:
     """240 is stated by "$240.00", but not by "1240"."""
     if isinstance(fact, int | float) and not isinstance(fact, bool):
         return any(Decimal(found.replace(",", "")) == abs(Decimal(repr(fact))) for found in _NUMBER.findall(answer))
-    return says(answer, fact if isinstance(fact, str) else jsontext.dump_text(fact))
+    return says(answer, jsontext.as_text(fact))
 
 
 def facts(id_: str, answer: str, mentions: Sequence[Json], omits: Sequence[Json], lens: Lens) -> Check:

@@ -5,12 +5,11 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from calltape_proxy import pointer
-from calltape_proxy.privacy.placeholder import PLACEHOLDER
+from calltape_proxy.privacy.placeholder import OPENING, PLACEHOLDER, kind_of
 from calltape_proxy.tape.records import MessageRecord
 from calltape_proxy.wire import api, jsontext, rpc
 from calltape_proxy.wire.jsontext import Json
 
-_MARK = "[private:"
 # What keeps an HTTP session going is handed to the client for it to send back, and is no one's data.
 _SESSION_HEADER = re.compile(r"set-cookie2?|.*[cx]srf.*|.*session.*|.*nonce|(?:www|proxy)-authenticate|etag")
 
@@ -21,10 +20,6 @@ class Place(NamedTuple):
     tool: str | None = None  # set in a list of tools, where the place belongs to one of them
 
 
-def kind_of(placeholder: str) -> str:
-    return placeholder[len(_MARK) : -1].partition(":")[0]
-
-
 def identity(placeholder: str) -> str:
     """The hash alone, since two proxies may know one value as two kinds."""
     return placeholder.rpartition(":")[2]
@@ -32,14 +27,14 @@ def identity(placeholder: str) -> str:
 
 def keyless(name: str) -> str:
     """A name without the part of a placeholder that depends on the key."""
-    return PLACEHOLDER.sub(r"[private:\1]", name) if _MARK in name else name
+    return PLACEHOLDER.sub(r"[private:\1]", name) if OPENING in name else name
 
 
 def in_body(message: MessageRecord, body: Json, *, is_api: bool) -> list[Place]:
     """A value that lies in the data or the arguments is placed there, and its copies around them are passed over."""
     if not isinstance(body, dict) or (is_api and message.method != api.METHOD):
         return list(_walk(body, ""))
-    if _MARK.encode() not in jsontext.dump(body):
+    if OPENING.encode() not in jsontext.dump(body):
         return []
     inner = body.get("result", body.get("params"))
     if not isinstance(inner, dict):
@@ -59,7 +54,7 @@ def in_body(message: MessageRecord, body: Json, *, is_api: bool) -> list[Place]:
 
 def in_head(message: MessageRecord) -> Iterator[Place]:
     head = message.head
-    if not isinstance(head, dict) or _MARK.encode() not in jsontext.dump(head):
+    if not isinstance(head, dict) or OPENING.encode() not in jsontext.dump(head):
         return
     yield from _walk(head.get("line"), "/url")
     yield from (place._replace(path="/event") for place in _walk(head.get("fields"), ""))
@@ -71,7 +66,7 @@ def in_head(message: MessageRecord) -> Iterator[Place]:
 
 
 def _step(key: str) -> str:
-    return "/*" if _MARK in key else pointer.join([key])
+    return "/*" if OPENING in key else pointer.join([key])
 
 
 def _walk(value: Json, path: str) -> Iterator[Place]:
@@ -80,11 +75,11 @@ def _walk(value: Json, path: str) -> Iterator[Place]:
         value, path = stack.pop()
         if isinstance(value, dict):
             for key, item in reversed(value.items()):
-                if isinstance(item, dict | list) or _MARK in key or (isinstance(item, str) and _MARK in item):
+                if isinstance(item, dict | list) or OPENING in key or (isinstance(item, str) and OPENING in item):
                     stack += [(item, path + _step(key)), (key, path + "/*")]
         elif isinstance(value, list):
             stack += [(item, path + "/*") for item in reversed(value)]
-        elif isinstance(value, str) and _MARK in value:
+        elif isinstance(value, str) and OPENING in value:
             if (held := _held_json(value)) is not None:
                 stack.append((held, path))
             else:
@@ -94,7 +89,7 @@ def _walk(value: Json, path: str) -> Iterator[Place]:
 
 def _held_json(text: str) -> Json:
     start = text.lstrip()
-    if not start.startswith(("{", "[")) or start.startswith(_MARK):
+    if not start.startswith(("{", "[")) or start.startswith(OPENING):
         return None
     try:
         return jsontext.parse(text, unique_keys=True)  # a repeated key would drop a value

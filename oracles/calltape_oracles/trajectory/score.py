@@ -4,6 +4,7 @@ from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from functools import cache
+from itertools import zip_longest
 
 from calltape_oracles.trajectory.expected import Expected, Explain, Made, alternatives, argument_faults, result_faults
 from calltape_oracles.trajectory.order import allows, pair, prerequisites, required_first
@@ -86,7 +87,7 @@ def _score(reading: Expected, calls: Sequence[Made], spare: list[bool], explain:
         sequence=allows(reading, spare, named),
         complete=allows(reading, spare, whole),
         required=required,
-        confused=_confusions(missing, unexpected),
+        confused=list(zip_longest(missing, unexpected)),  # what was left out, with what came instead
     )
     if not result.complete:
         result.faults = _faults(wanted, calls, spare, pair(wanted, positions, whole), explain)
@@ -111,14 +112,6 @@ def _arguments(
         if one.function_name in called:
             counted.append((str(one.function_name), one in matched))
     return counted
-
-
-def _confusions(missing: list[str], unexpected: list[str]) -> list[tuple[str | None, str | None]]:
-    """Pairs what was left out with what came instead, in order."""
-    return [
-        (missing[at] if at < len(missing) else None, unexpected[at] if at < len(unexpected) else None)
-        for at in range(max(len(missing), len(unexpected)))
-    ]
 
 
 def _faults(

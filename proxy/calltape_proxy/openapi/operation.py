@@ -9,7 +9,6 @@ from calltape_proxy.wire import api, jsontext, routes
 from calltape_proxy.wire.jsontext import Json
 from calltape_proxy.wire.message import Message
 
-_FORM = "application/x-www-form-urlencoded"
 _SET_ELSEWHERE = ("accept", "content-type", "authorization")
 _SEPARATORS = {"spaceDelimited": " ", "pipeDelimited": "|"}
 
@@ -107,14 +106,14 @@ class Operation:
         if not (content := body.get("content")):
             return None, None, {}, []
         usable = [kind for kind in content if is_json(kind) or kind == "*/*"]
-        usable += [kind for kind in content if kind.startswith((_FORM, "text/"))]
+        usable += [kind for kind in content if kind.startswith((api.FORM, "text/"))]
         if not usable:
             raise Unmappable(f"its body is {' or '.join(content)}, and a tool can send JSON, a form or text")
         kind = usable[0]
         schema = (content[kind] or {}).get("schema", {})
         media_type = None if "*" in kind else kind
         fields = self.schemas.fields(schema)
-        if kind.startswith(_FORM):
+        if kind.startswith(api.FORM):
             if not fields or not fields[0]:
                 raise Unmappable("its form has no plain list of fields")
             return media_type, "form", *fields
@@ -127,7 +126,7 @@ class Operation:
 def _joined(value: Json, separator: str) -> str:
     items = [part for pair in value.items() for part in pair] if isinstance(value, dict) else value
     listed = items if isinstance(items, list) else [items]
-    return separator.join(item if isinstance(item, str) else jsontext.dump_text(item) for item in listed)
+    return separator.join(jsontext.as_text(item) for item in listed)
 
 
 def _in_query(name: str, value: Json, parameter: dict[str, Any]) -> dict[str, Json]:

@@ -1,6 +1,7 @@
 """Records what the agent sends, and keeps track of the requests that wait for a reply in either direction."""
 
 from calltape_proxy.errors import Outcome
+from calltape_proxy.pipeline.call import CALL_METHODS
 from calltape_proxy.pipeline.exchange import Exchange, Pending
 from calltape_proxy.pipeline.session import Session, remember
 from calltape_proxy.tape.entries import MessageEntry
@@ -85,7 +86,7 @@ class Requests:
         parts = None if request.method else request.parts
         waiting = iter(exchange.pending)
         for part in parts or [request]:
-            pending = next(waiting) if part.is_request or part.method in ("tools/call", api.METHOD) else None
+            pending = next(waiting) if part.is_request or part.method in CALL_METHODS else None
             entry = MessageEntry(session, "to-service", kind or part.kind, part, None, part.method)
             entry.head, entry.delivery = request.head, delivery if outgoing else "stopped"
             if parts:

@@ -174,7 +174,7 @@ class Boundary:
             return value if all(key in value and value[key] is item for key, item in fields.items()) else fields
         if value is None or isinstance(value, bool) or path in call.spared:
             return value
-        text = value if isinstance(value, str) else jsontext.dump_text(value)
+        text = jsontext.as_text(value)
         if (new := self._restore_text(call, text, path)) is text:
             return value
         return _typed(new, call.schema, pointer.join(path[2:])) if PLACEHOLDER.fullmatch(text) else new

@@ -6,11 +6,17 @@ import re
 NAME = r"[A-Za-z0-9_][A-Za-z0-9_.-]{0,127}"
 PLACEHOLDER = re.compile(rf"\[private:({NAME})(?::([0-9a-f]{{16}}))?\]")
 PLACEHOLDER_BYTES = re.compile(PLACEHOLDER.pattern.encode())
+OPENING = "[private:"
 KINDS = ("email", "phone", "card", "iban", "ssn", "ip", "secret")
 
 
 def named(name: str) -> str:
     return f"[private:{name}]"
+
+
+def kind_of(placeholder: str) -> str:
+    """Its detected kind, or its private value's name."""
+    return placeholder[len(OPENING) : -1].partition(":")[0]
 
 
 def stand_in(kind: str, seed: str) -> str:

@@ -87,12 +87,8 @@ def _text(recording: Recording) -> str:
     lines += (jsontext.dump_text({"message": _fields(message)}) for message in recording.messages)
     lines += (jsontext.dump_text({"call": _fields(call)}) for call in recording.calls)
     # Some readers end a line at these too.
-    lines = [line if line.isascii() else re.sub("[\x85\u2028\u2029]", _escape, line) for line in lines]
+    lines = [line if line.isascii() else re.sub("[\x85\u2028\u2029]", jsontext.escape, line) for line in lines]
     return "\n".join([*lines, jsontext.dump_text({"digest": _digest(lines)}), ""])
-
-
-def _escape(found: re.Match[str]) -> str:
-    return f"\\u{ord(found[0]):04x}"
 
 
 def _fields(record: msgspec.Struct) -> dict[str, Json]:

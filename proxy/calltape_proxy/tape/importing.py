@@ -13,7 +13,7 @@ from calltape_proxy.tape.again import Again
 from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.records import CallRecord, MessageRecord, Recording
 from calltape_proxy.tape.rows import storable
-from calltape_proxy.tape.writer import notes, split_body, update_roll
+from calltape_proxy.tape.writer import body_rows, notes, split_body, update_roll
 from calltape_proxy.wire import jsontext
 from calltape_proxy.wire.jsontext import Json
 
@@ -71,10 +71,6 @@ def message_row(key: Key, session: str, message: MessageRecord, shared: dict[str
         "head": _text(message.head),
         "notes": notes(message.literal, message.flags),
     }
-
-
-def body_rows(shared: dict[str, str]) -> list[Row]:
-    return [{"digest": digest, "text": text} for digest, text in shared.items()]
 
 
 def call_details(call: CallRecord) -> str | None:

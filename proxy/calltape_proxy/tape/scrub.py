@@ -17,6 +17,7 @@ from calltape_proxy.tape.again import Again
 from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.prune import is_open
 from calltape_proxy.tape.seals import Row
+from calltape_proxy.tape.writer import body_rows
 from calltape_proxy.wire import jsontext
 
 
@@ -86,7 +87,7 @@ class _Scrubber:
                 for old, new, shared in edits:
                     if shared:
                         insert = self._tape.insert(schema.bodies).on_conflict_do_nothing()
-                        await connection.execute(insert, importing.body_rows(shared))
+                        await connection.execute(insert, body_rows(shared))
                     same = (table.c[name] == old[name] for name in ("session", "n", "chain"))
                     await connection.execute(update(table).where(*same).values(new))
 

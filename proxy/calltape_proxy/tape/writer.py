@@ -35,6 +35,10 @@ class Batch:
     claims: dict[CallEntry, Claim] = field(default_factory=dict)
 
 
+def body_rows(shared: dict[str, str]) -> list[Row]:
+    return [{"digest": digest, "text": text} for digest, text in shared.items()]
+
+
 def split_body(key: Key, text: str, shared: dict[str, str]) -> tuple[str, str | None]:
     """A long body as its start, which holds the id, and the digest of its rest, which is added to `shared`."""
     if len(text) < SHARED_FROM:
@@ -103,7 +107,7 @@ class Writer:
                 batch.sessions[call.session]["calls"] += not call.stored
                 calls.append(row)
             sessions = [{**row, "seal": seals.session(key, row)} for row in batch.sessions.values()]
-            bodies = [{"digest": digest, "text": text} for digest, text in shared.items()]
+            bodies = body_rows(shared)
             self._inserts = self._inserts or [Bulk(insert, connection.dialect) for insert in self._statements()]
             driver = (await connection.get_raw_connection()).driver_connection
             for insert, rows in zip(self._inserts, (bodies, messages, calls, sessions), strict=True):

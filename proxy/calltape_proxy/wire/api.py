@@ -20,8 +20,8 @@ from calltape_proxy.wire.sse import Event
 
 METHOD = "http/request"
 READ_METHODS = ("GET", "HEAD", "OPTIONS")
-_FORM = "application/x-www-form-urlencoded"
-_MEDIA = {"form": _FORM, "text": "text/plain", "base64": "application/octet-stream"}
+FORM = "application/x-www-form-urlencoded"
+_MEDIA = {"form": FORM, "text": "text/plain", "base64": "application/octet-stream"}
 _OVERRIDES = ("x-http-method-override", "x-http-method", "x-method-override")
 
 
@@ -68,17 +68,19 @@ def read_request(body: Message) -> ApiRequest:
     template, ids = routes.fold(path)
     query = _pairs(query_text)
     form, content = _read_body(body)
-    if form == "text" and head.media_type == _FORM:
+    if form == "text" and head.media_type == FORM:
         form, content = "form", _pairs(content)
     elif form is None and body.raw:
         form = "fields" if isinstance(content, dict) else "json"
     arguments = dict(content) if form in ("fields", "form") else {"body": content} if form else {}
     flaw = body.flaw if "json" in head.media_type or body.value is not UNREADABLE or body.packed else None
-    if any(key in arguments and _text(arguments[key]) != _text(value) for key, value in query.items()):
+    if any(
+        key in arguments and jsontext.as_text(arguments[key]) != jsontext.as_text(value) for key, value in query.items()
+    ):
         flaw = "gives one field two values, in the query and in the body"
     if method_of(head) != head.method:
         flaw = "names two methods, in its request line and in a header"
-    if head.media_type == _FORM and body.value is not UNREADABLE and b"&" in body.raw:
+    if head.media_type == FORM and body.value is not UNREADABLE and b"&" in body.raw:
         flaw = "is labelled as a form, and holds JSON that a form reader would split"
     arguments.update({f"?{key}" if key in arguments else key: value for key, value in query.items()})
     keys = [f"?{key}" if f"?{key}" in arguments else key for key in query]
@@ -187,12 +189,12 @@ def _body_bytes(form: str | None, content: Json, head: Head | None) -> bytes:
     return b"" if content is None else jsontext.dump(content)
 
 
-def _text(value: Json) -> str:
-    return value if isinstance(value, str) else jsontext.dump_text(value)
-
-
 def _encode(fields: dict[str, Any]) -> str:
-    pairs = [(key, _text(one)) for key, all_ in fields.items() for one in (all_ if isinstance(all_, list) else [all_])]
+    pairs = [
+        (key, jsontext.as_text(one))
+        for key, all_ in fields.items()
+        for one in (all_ if isinstance(all_, list) else [all_])
+    ]
     return urlencode(pairs, errors="surrogateescape")
 
 
@@ -202,7 +204,7 @@ def _render(http: dict[str, Any], arguments: dict[str, Any]) -> tuple[str, bytes
     for slot in routes.slots(path):
         key = f"{{{slot}}}" if f"{{{slot}}}" in rest else slot
         if key in rest:
-            text = quote(_text(rest.pop(key)), safe="@:", errors="surrogateescape")
+            text = quote(jsontext.as_text(rest.pop(key)), safe="@:", errors="surrogateescape")
             path = path.replace(f"{{{slot}}}", text.replace(".", "%2E") if text in (".", "..") else text)
     query = {key.removeprefix("?"): rest.pop(key) for key in http["query"] if key in rest}
     form = http["body"]

@@ -87,7 +87,7 @@ def dump(value: Json) -> bytes:
     try:
         return _encode(value)
     except UnicodeEncodeError:
-        return _SURROGATE.sub(lambda found: f"\\u{ord(found[0]):04x}", _spell(value)).encode()
+        return _SURROGATE.sub(escape, _spell(value)).encode()
 
 
 def dump_text(value: Json, *, indent: int = 0) -> str:
@@ -97,6 +97,16 @@ def dump_text(value: Json, *, indent: int = 0) -> str:
         return msgspec.json.format(dump(value), indent=indent).decode()
     except msgspec.DecodeError:  # NaN or a lone surrogate
         return dump(value).decode()
+
+
+def as_text(value: Json) -> str:
+    """A text as it is, and anything else as JSON."""
+    return value if isinstance(value, str) else dump_text(value)
+
+
+def escape(found: re.Match[str]) -> str:
+    """For `re.sub`: the character that was found, as a JSON escape."""
+    return f"\\u{ord(found[0]):04x}"
 
 
 def _spell(value: Json) -> str:

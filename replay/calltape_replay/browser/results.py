@@ -21,7 +21,7 @@ def from_output(output: Json) -> Result:
     if output in (None, "undefined"):  # the browser turns a missing value into this text
         return said("The tool returned nothing.")
     if not isinstance(output, dict):
-        return said(output if isinstance(output, str) else jsontext.dump_text(output))
+        return said(jsontext.as_text(output))
     blocks = output.get("content")
     if isinstance(blocks, list) and all(isinstance(block, dict) and "type" in block for block in blocks):
         kinds = {"content": list, "structuredContent": dict, "isError": bool}

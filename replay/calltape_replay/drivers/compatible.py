@@ -43,6 +43,6 @@ def _choice(choice: dict[str, Any]) -> dict[str, Any]:
 def _call(call: dict[str, Any]) -> dict[str, Any]:
     function = call.get("function") or {}
     arguments = function.get("arguments")
-    text = arguments if isinstance(arguments, str) else jsontext.dump_text(arguments)
+    text = jsontext.as_text(arguments)
     named = {"name": function.get("name") or "", "arguments": text}
     return {**call, "id": str(call.get("id") or ""), "type": "function", "function": named}

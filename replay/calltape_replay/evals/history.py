@@ -45,8 +45,7 @@ def turns_of(messages: list[Utterance]) -> list[Turn]:
         elif message.type == "functionresponse":
             use = next((use for use in waiting if use.name == message.name), None) or call(message.name or "", {})
             waiting.remove(use)
-            response = message.response
-            turns.append(ToolOutput(use, response if isinstance(response, str) else jsontext.dump_text(response)))
+            turns.append(ToolOutput(use, jsontext.as_text(message.response)))
         elif message.role != "system":
             settle()
             turns.append(Said(message.content or "") if message.role == "user" else Reply(message.content or ""))

@@ -77,6 +77,6 @@ def _definition(tool: dict[str, Any]) -> dict[str, Any]:
 
 
 def _result(output: Json) -> dict[str, Any]:
-    text = output if isinstance(output, str) else jsontext.dump_text(output)
+    text = jsontext.as_text(output)
     data = {"structuredContent": output} if isinstance(output, dict) else {}
     return {"content": [{"type": "text", "text": text}], **data}

@@ -5,11 +5,11 @@ from collections.abc import Collection, Set
 
 from calltape_proxy import pointer
 from calltape_proxy.privacy import schemas
-from calltape_proxy.privacy.placeholder import KINDS, PLACEHOLDER
+from calltape_proxy.privacy.placeholder import KINDS, OPENING, PLACEHOLDER, kind_of
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.wire import jsontext
 from calltape_proxy.wire.jsontext import Json
-from calltape_replay.playback.likeness import MARK, Fills, kind_of, nested
+from calltape_replay.playback.likeness import Fills, nested
 
 _STRING = re.compile(r'("(?:[^"\\]++|\\.)*+")(\s*:)?')
 
@@ -70,7 +70,7 @@ class Bindings:
                 str(self.echo(key, literal)): self.echo(item, literal, schema, (*path, key))
                 for key, item in value.items()
             }
-        if not (isinstance(value, str) and MARK in value):
+        if not (isinstance(value, str) and OPENING in value):
             return value
         if value in self._values and value not in literal:
             bound = self._values[value]
@@ -82,7 +82,7 @@ class Bindings:
 
     def _echo_token(self, found: re.Match[str], literal: Collection[str]) -> str:
         """One string of JSON that is held as text. The rest keeps its layout."""
-        if MARK not in found[1]:
+        if OPENING not in found[1]:
             return found[0]
         echoed = self.echo(jsontext.parse(found[1]), literal)
         return jsontext.dump_text(str(echoed) if found[2] else echoed) + (found[2] or "")

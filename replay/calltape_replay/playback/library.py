@@ -5,6 +5,7 @@ from typing import Any
 
 from calltape_proxy.config import Config
 from calltape_proxy.key import Key
+from calltape_proxy.pipeline.call import CALL_METHODS
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape.records import MessageRecord, Recording
@@ -52,7 +53,7 @@ class Library:
             params, manner = http.content(request, self.session.target), http.manner(head, params)
         if self._ignore:
             params = {**params, "arguments": _without(params.get("arguments"), self._ignore)}
-        is_call = method in ("tools/call", api.METHOD)
+        is_call = method in CALL_METHODS
         return str(params.get("name")) if is_call else method, {**content(params), "method": method}, manner
 
     def _entries(self, takes: list[Take]) -> Iterator[tuple[Take, str, Json, Hashable]]:

@@ -4,11 +4,10 @@ import re
 from collections.abc import Iterator
 from urllib.parse import unquote
 
-from calltape_proxy.privacy.placeholder import PLACEHOLDER
+from calltape_proxy.privacy.placeholder import OPENING, PLACEHOLDER, kind_of
 from calltape_proxy.wire import jsontext
 from calltape_proxy.wire.jsontext import Json
 
-MARK = "[private:"
 Fills = list[tuple[str, Json]]  # a placeholder, and the live text or number in its place
 
 # Looser than the detectors: they only have to keep a placeholder from swallowing the text around it.
@@ -27,13 +26,9 @@ _FORMS = {
 _TRIES = 32
 
 
-def kind_of(placeholder: str) -> str:
-    return placeholder[len(MARK) : -1].partition(":")[0]
-
-
 def nested(text: str) -> Json:
     """The object or array that a text spells, or None."""
-    if text.lstrip()[:1] not in ("{", "[") or text.startswith(MARK):
+    if text.lstrip()[:1] not in ("{", "[") or text.startswith(OPENING):
         return None
     try:
         return jsontext.parse(text)
@@ -53,7 +48,7 @@ def _overlay(recorded: Json, live: Json, fills: Fills) -> bool:
     if isinstance(recorded, list):
         same_size = isinstance(live, list) and len(live) == len(recorded)
         return same_size and all(_overlay(old, new, fills) for old, new in zip(recorded, live, strict=True))
-    if not (isinstance(recorded, str) and MARK in recorded):
+    if not (isinstance(recorded, str) and OPENING in recorded):
         return not isinstance(live, dict | list) and jsontext.canonical(recorded) == jsontext.canonical(live)
     if isinstance(live, bool) or not isinstance(live, str | int | float):
         return False
@@ -70,10 +65,10 @@ def _fields(recorded: dict[str, Json], live: dict[str, Json], fills: Fills) -> b
     spare = [key for key in live if key not in recorded]
     for key, item in recorded.items():
         if key in live:
-            if (MARK in key and not _overlay(key, key, fills)) or not _overlay(item, live[key], fills):
+            if (OPENING in key and not _overlay(key, key, fills)) or not _overlay(item, live[key], fills):
                 return False
             continue
-        for other in spare if MARK in key else ():
+        for other in spare if OPENING in key else ():
             if (found := overlay([key, item], [other, live[other]])) is not None:
                 spare.remove(other)
                 fills += found

@@ -6,13 +6,14 @@ from dataclasses import dataclass
 from itertools import islice
 
 from calltape_proxy import pointer
+from calltape_proxy.privacy.placeholder import OPENING
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.wire import api, jsontext, rpc
 from calltape_proxy.wire.jsontext import Json
 from calltape_proxy.wire.message import Message
 from calltape_replay.playback.bindings import Bindings
 from calltape_replay.playback.index import Group, Index
-from calltape_replay.playback.likeness import MARK, overlay
+from calltape_replay.playback.likeness import overlay
 from calltape_replay.playback.takes import Take
 
 _SHOWN = 3
@@ -115,7 +116,7 @@ def _one(path: pointer.Path, recorded: Json, live: Json, safe: Json) -> str:
     if pointer.get(live, pointer.join(path)) is pointer.MISSING:
         return f"{place} is {_clipped(old, 0)}, not absent"
     # What stands where the recording was redacted is private too, whether or not this machine would detect it.
-    if given is pointer.MISSING or MARK in old:
+    if given is pointer.MISSING or OPENING in old:
         return f"{place} is {_clipped(old, 0)}, not the value given"
     new = jsontext.dump_text(given)
     first = next((at for at, (a, b) in enumerate(zip(old, new, strict=False)) if a != b), min(len(old), len(new)))

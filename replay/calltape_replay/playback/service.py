@@ -5,6 +5,7 @@ from collections import deque
 from collections.abc import Callable, Collection
 from typing import Self
 
+from calltape_proxy.pipeline.call import CALL_METHODS
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.service import Emit, Link
 from calltape_proxy.tape.records import Recording
@@ -156,7 +157,7 @@ class Playback:
 
     def _note(self, request: Message, text: str) -> str:
         redactor = self._library.redactor
-        name = request.params.get("name") if request.method in ("tools/call", api.METHOD) else request.method
+        name = request.params.get("name") if request.method in CALL_METHODS else request.method
         self.misses.append(miss := Miss(redactor.text(str(name)), redactor.text(text)))
         self._on_miss(miss)
         return miss.text

@@ -2,13 +2,13 @@
 
 import hashlib
 import os
-from collections import Counter
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
 from msgspec.structs import replace
 
+from calltape_oracles.counting import numbered
 from calltape_oracles.state.format import SOURCE_KINDS, Source, StateCheck
 from calltape_proxy import match, pointer
 from calltape_proxy.errors import SetupError
@@ -76,8 +76,8 @@ def checked(path: Path, written: Document) -> ScenarioFile:
     """Raises SetupError, with the line of the first problem."""
     document = spelling.respelt(written)
     scenario = convert(document, Scenario, expand_env=True)
-    step_ids = _numbered([step.id or step.call for step in scenario.steps])
-    check_ids = _numbered([check.id or _default_id(check) for check in scenario.checks])
+    step_ids = numbered([step.id or step.call for step in scenario.steps], "#{}")
+    check_ids = numbered([check.id or _default_id(check) for check in scenario.checks], "#{}")
     for where, problem in _problems(scenario, step_ids):
         raise document.error(where, f"{place(where)} {problem}")
     scenario = replace(
@@ -89,15 +89,6 @@ def checked(path: Path, written: Document) -> ScenarioFile:
     text = jsontext.dump_text(written.value)
     variables = [value for found in VARIABLE.finditer(text) if (value := os.environ.get(found[1] or ""))]
     return ScenarioFile(path, scenario, hashlib.sha256(text.encode()).hexdigest()[:16], variables)
-
-
-def _numbered(names: list[str]) -> list[str]:
-    seen: Counter[str] = Counter()
-    numbered = []
-    for name in names:
-        seen[name] += 1
-        numbered.append(name if seen[name] == 1 else f"{name}#{seen[name]}")
-    return numbered
 
 
 def _default_id(check: ScenarioCheck) -> str:

@@ -8,6 +8,7 @@ import uuid
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
+from calltape_oracles import forms
 from calltape_oracles.state import places
 from calltape_proxy import match, pointer
 from calltape_proxy.files.scalars import suggestion
@@ -54,7 +55,7 @@ class Result:
         """Its text blocks, an API's body, or a JSON-RPC error's message."""
         result = self.reply.result
         if "body" in result and "content" not in result:
-            return "" if result["body"] is None else as_text(result["body"])
+            return "" if result["body"] is None else jsontext.as_text(result["body"])
         said = pointer.get(self.reply.value, "/error/message")
         return said if isinstance(said, str) else "\n".join(rpc.texts(result))
 
@@ -85,13 +86,13 @@ class References:
         found = self._follow(name, value, sending)
         if value.get("as") == "number" and isinstance(found, str):
             found = bare_value(found.strip())
-        return as_text(found) if value.get("as") == "string" else found
+        return jsontext.as_text(found) if value.get("as") == "string" else found
 
     def _follow(self, name: str, reference: dict[str, Json], sending: bool) -> Json:
         operand = reference[name]
         match name:
             case "$join":
-                return "".join(map(as_text, self._resolve(operand, sending=sending)))
+                return "".join(map(jsontext.as_text, self._resolve(operand, sending=sending)))
             case "$fresh":
                 return self.fresh.setdefault(str(operand), _fresh(reference.get("like")))
             case "$private":
@@ -124,7 +125,7 @@ class References:
             raise Unresolved(f"the result of '{step}' has no {header or at + take}")
         if "pattern" not in reference:
             return found
-        if not (part_found := re.search(reference["pattern"], as_text(found))):
+        if not (part_found := re.search(reference["pattern"], jsontext.as_text(found))):
             raise Unresolved(f"nothing in the result of '{step}' matches the pattern {reference['pattern']}")
         return part_found[1 if part_found.re.groups else 0]
 
@@ -132,10 +133,6 @@ class References:
 def kind(value: Json) -> str | None:
     """The key that makes this a reference, if it is one."""
     return next((key for key in value if key in _OPTIONS), None) if isinstance(value, dict) else None
-
-
-def as_text(value: Json) -> str:
-    return value if isinstance(value, str) else jsontext.dump_text(value)
 
 
 def problems(value: Json, path: pointer.Path, steps: list[str]) -> Iterator[tuple[pointer.Path, str]]:
@@ -192,7 +189,7 @@ def _fresh(sample: Json) -> Json:
         return low + secrets.randbelow(low)
     if not isinstance(sample, str) or sample == "uuid":
         return str(uuid.uuid4())
-    if found := re.search("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}", sample):
+    if found := re.search(forms.UUID, sample):
         return sample.replace(found[0], str(uuid.uuid4()))
     tail = re.split("[^A-Za-z0-9]", sample)[-1]
     alphabets = (string.digits, "0123456789abcdef", string.digits + string.ascii_uppercase)

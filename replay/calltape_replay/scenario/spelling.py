@@ -2,6 +2,7 @@
 
 import re
 
+from calltape_oracles import forms
 from calltape_proxy.files.document import Document
 from calltape_proxy.files.scalars import fold
 from calltape_proxy.pointer import Path
@@ -109,7 +110,7 @@ def _from_calls(document: Document) -> Document:
         if isinstance(value, list):
             return [linked(item, index) for item in value]
         if not isinstance(value, dict):
-            return value.replace("${", "$${") if isinstance(value, str) else value
+            return forms.escaped(value)
         if list(value) != ["$ref"]:
             return {key: linked(item, index) for key, item in value.items()}
         if not (found := _RESULT.fullmatch(str(value["$ref"]))) or int(found[1]) >= len(steps):

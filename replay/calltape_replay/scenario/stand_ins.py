@@ -91,7 +91,7 @@ class StandIns:
             return False
         if how == "$pattern":
             text = re.sub(r"\\(\[private:[\w.:\\-]+?)\\?\]", lambda found: found[1].replace("\\", "") + "]", text)
-        marks, actual = list(PLACEHOLDER.finditer(text)), value if isinstance(value, str) else jsontext.dump_text(value)
+        marks, actual = list(PLACEHOLDER.finditer(text)), jsontext.as_text(value)
         source, end = "", 0
         for index, mark in enumerate([*marks, None]):
             between = text[end : mark and mark.start()]

@@ -13,14 +13,14 @@ from calltape_oracles.verdict import Check
 from calltape_proxy import match, pointer
 from calltape_proxy.errors import ServiceError
 from calltape_proxy.pipeline.call import Call
-from calltape_proxy.wire import rpc
+from calltape_proxy.wire import jsontext, rpc
 from calltape_proxy.wire.jsontext import Json
 from calltape_replay.browser.app_step import run_app
 from calltape_replay.scenario import approvals
 from calltape_replay.scenario.format import Step
 from calltape_replay.scenario.loading import STEP_MATCHERS
 from calltape_replay.scenario.plan import REMOTE
-from calltape_replay.scenario.references import References, Result, Unresolved, as_text
+from calltape_replay.scenario.references import References, Result, Unresolved
 from calltape_replay.scenario.stage import Seat, Stage
 
 POLL = 0.2
@@ -106,7 +106,8 @@ class Script:
 
     async def _call(self, step: Step, seat: Seat) -> tuple[Call, Result]:
         stage, value, id_ = self.stage, self.references.value, f"step:{step.id}"
-        arguments, headers = value(step.arguments), {key: as_text(one) for key, one in value(step.headers).items()}
+        arguments = value(step.arguments)
+        headers = {key: jsontext.as_text(one) for key, one in value(step.headers).items()}
         stage.elicit, before, timeout = value(step.elicit), len(stage.made), step.timeout or self.timeout
         try:
             async with asyncio.timeout(timeout):
@@ -127,8 +128,8 @@ class Script:
     def _judge(self, step: Step, call: Call, result: Result) -> Check:
         id_ = f"step:{step.id}"
         if not is_expected(step, call, result):
-            said = self.lens.hide(result.text if result.data is None else result.data)
-            quoted = f": {text}" if 0 < len(text := as_text(said)) <= _LONGEST_QUOTED and call.outcome != "ok" else ""
+            said = jsontext.as_text(self.lens.hide(result.text if result.data is None else result.data))
+            quoted = f": {said}" if 0 < len(said) <= _LONGEST_QUOTED and call.outcome != "ok" else ""
             status = f" with status {code}" if (code := observed("status", None, result)) else ""
             wanted = " or ".join(step.outcome) or ("an error" if step.error is not None else "success")
             wanted = wanted if step.status is None or step.outcome else f"status {amount(step.status)}"

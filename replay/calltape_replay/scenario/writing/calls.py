@@ -2,11 +2,11 @@
 
 import math
 import re
-from collections import Counter
 from dataclasses import dataclass, field
 from typing import Any
 from urllib.parse import parse_qsl
 
+from calltape_oracles.counting import numbered
 from calltape_proxy import pointer
 from calltape_proxy.tape.records import CallRecord, Recording
 from calltape_proxy.wire import api, jsontext, rpc
@@ -43,7 +43,7 @@ class Played:
         result = self.take.result
         if self.is_api:
             body = result.get("body")
-            return "" if body is None else body if isinstance(body, str) else jsontext.dump_text(body)
+            return "" if body is None else jsontext.as_text(body)
         return str(section({"error": self.call.error}, "error").get("message") or "\n".join(rpc.texts(result)))
 
     @property
@@ -78,11 +78,8 @@ def choose(recording: Recording) -> tuple[list[Played], list[str]]:
         else:
             began = call.started
         chosen.append(played)
-    seen: Counter[str] = Counter()
-    for played in chosen:
-        name = "_".join(re.findall("[a-z0-9]+", re.sub(r"\{[^}]*\}", "", played.call.name.lower()))) or "call"
-        seen[name] += 1
-        played.id = name if seen[name] == 1 else f"{name}-{seen[name]}"
+    for played, id_ in zip(chosen, numbered((_step_name(one.call.name) for one in chosen), "-{}"), strict=True):
+        played.id = id_
     return chosen, left_out
 
 
@@ -99,6 +96,10 @@ def approvals(recording: Recording, calls: list[Played]) -> list[Json]:
         while len(answers) > 1 and answers[-1] == answers[-2]:  # the last one stands
             answers.pop()
     return [answer for answers in by_tool.values() for answer in answers]
+
+
+def _step_name(call: str) -> str:
+    return "_".join(re.findall("[a-z0-9]+", re.sub(r"\{[^}]*\}", "", call.lower()))) or "call"
 
 
 def _obstacle(take: Take, call: CallRecord) -> str | None:

@@ -215,7 +215,8 @@ class Expectations:
             piece = text[end:start]
             found = forms.expectation(piece, "" if spans else key, stable=self._written)
             varies |= isinstance(found, dict)
-            pattern += (found["$pattern"][1:-1] if isinstance(found, dict) else _quoted(piece)) + form
+            pattern += found["$pattern"][1:-1] if isinstance(found, dict) else forms.quote_around_placeholders(piece)
+            pattern += form
             end = stop
         return pattern if varies else None
 
@@ -250,11 +251,3 @@ def _is_labelled(text: str, at: int) -> bool:
 
 def _subject(played: Played) -> str:
     return played.call.name + jsontext.canonical(played.arguments)
-
-
-def _quoted(text: str) -> str:
-    """The runner reads a placeholder in a pattern as it stands."""
-    pattern, end = "", 0
-    for found in PLACEHOLDER.finditer(text):
-        pattern, end = pattern + forms.quote(text[end : found.start()]) + found[0], found.end()
-    return pattern + forms.quote(text[end:])

@@ -13,7 +13,7 @@ from calltape_replay.scenario.writing import origins, words
 from calltape_replay.scenario.writing.calls import Played
 from calltape_replay.scenario.writing.origins import TOKEN, Origin
 
-_UUID = re.compile("[0-9a-fA-F]{8}(-[0-9a-fA-F]{4}){3}-[0-9a-fA-F]{12}")
+_UUID = re.compile(forms.UUID)
 _SURE, _LIKELY, _POSSIBLE = 3, 2, 1
 
 
