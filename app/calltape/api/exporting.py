@@ -6,6 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from calltape.api.deep import learn_from_recordings
+from calltape.api.destinations import check_destination
 from calltape.api.reading import view_session
 from calltape.api.recordings import SessionRef, is_task, load_task
 from calltape.api.results import CommandResult
@@ -19,7 +20,7 @@ from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.records import MessageRecord, Recording
 from calltape_proxy.model.tasks import ANSWER, PROMPT, Task
 from calltape_proxy.plugins.kinds import Exporter
-from calltape_proxy.privacy.key import Key, key_path
+from calltape_proxy.privacy.key import Key
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import importing, merging, reports
 from calltape_proxy.tape.database import open_tape
@@ -121,7 +122,9 @@ async def export_session(
     exporters = Exporters(settings)
     format_name = exporters.choose(format_name, path)
     if path:
-        _check_destination(path, settings)
+        if path.is_dir():
+            raise SetupError(f"{path} is a directory. Name a file, such as {path / 'session.jsonl'}.")
+        check_destination(path, settings)
     elif screenshots:
         raise SetupError("--screenshots copies them beside the file, so -o must name one.")
     task = await load_task(source, session)
@@ -199,17 +202,6 @@ def _html_text(recording: Recording) -> str:
     from calltape.reports.html import render
 
     return render("session", view_session(recording).as_json())
-
-
-def _check_destination(path: Path, settings: Settings) -> None:
-    if path.is_dir():
-        raise SetupError(f"{path} is a directory. Name a file, such as {path / 'session.jsonl'}.")
-    protected = [settings.config_path] if settings.config_path else []
-    tape = settings.location.path
-    if tape:
-        protected += [tape, key_path(tape), Path(f"{tape}-wal"), Path(f"{tape}-shm")]
-    if path.resolve() in [file.resolve() for file in protected]:
-        raise SetupError(f"{path} is part of the tape, or the configuration. Choose another -o.")
 
 
 def _count_binary_parts(recording: Recording) -> int:
