@@ -63,8 +63,10 @@ async def _load(source: SettingsSource, reference: SessionRef) -> Recording | _R
             report = await reports.find(tape, reference_name(reference))
         if report is None:
             raise
-    if report.kind != "run":
+    if report.kind == "eval":
         raise SetupError(f"{reference} is an eval. Compare evals with `calltape eval --baseline`.")
+    if report.kind != "run":
+        raise SetupError(f"{reference} is a {report.kind} report. Only sessions, tasks and runs can be compared.")
     run: _Run = {}
     for scenario in report.body["scenarios"]:
         name = scenario["name"]

@@ -28,6 +28,8 @@ class ApprovalRequest(Struct, kw_only=True):
     repeats_since: float = 0  # an identical write from this time on is a repeat
     twins: list[str] = []  # the ids of identical writes that wait too
     task: str | None = None  # set if a grant for the session is to cover its whole task
+    # Each value that a flow asks about: {kind, path, service, tool, session, seq, rule, detail}. See `reason` too.
+    flows: list[dict[str, Any]] = []
 
     def __repr__(self) -> str:
         return f"ApprovalRequest({self.id})"
@@ -35,7 +37,7 @@ class ApprovalRequest(Struct, kw_only=True):
     def as_json(self) -> dict[str, Any]:
         """Return the request as `calltape approvals --json` prints it and `approvals.command` reads it."""
         names = ("id", "service", "tool", "arguments", "terms", "session", "seq", "reason", "repeats")
-        shown = {name: getattr(self, name) for name in (*names, "identity", "twins", "task")}
+        shown = {name: getattr(self, name) for name in (*names, "identity", "twins", "task", "flows")}
         return {**shown, "class": self.tool_class, "asked": timestamp(self.asked), "expires": timestamp(self.expires)}
 
     def warnings(self, now: float) -> list[str]:

@@ -1,4 +1,4 @@
-"""The results of runs and evals, kept on the tape for the console and for `diff`."""
+"""The results of runs, evals, probes and coverage, kept on the tape for the console and for `diff`."""
 
 import secrets
 import time
@@ -14,18 +14,20 @@ from calltape_proxy.privacy.redactor import Redacted
 from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.schema import reports
 
+Kind = Literal["run", "eval", "probe", "coverage"]
+
 
 class Report(Struct):
-    """The stored report of a run or an eval."""
+    """A stored report."""
 
     id: str
-    kind: Literal["run", "eval"]
+    kind: Kind
     at: float
     summary: Json  # small enough for a list: {title, verdict, ...}
     body: Json = None  # what the command prints with --json
 
 
-async def save(tape: Tape, kind: Literal["run", "eval"], summary: Redacted, body: Redacted) -> str:
+async def save(tape: Tape, kind: Kind, summary: Redacted, body: Redacted) -> str:
     """Store a report, and return its id."""
     row = {"id": secrets.token_hex(6), "kind": kind, "at": time.time(), "summary": summary.text, "body": body.text}
     async with tape.write() as connection:
