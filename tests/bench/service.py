@@ -1,6 +1,7 @@
 """An MCP service that costs almost nothing, on stdio or, given a port, on HTTP. It uses the standard library alone.
 
 `lookup` is a read whose result holds an email in both text and structured content, and differs each time.
+`search` is a read whose result is five rows with the time in milliseconds, and an email likewise.
 `save` is a write, which appends its `entry` to the file named by LEDGER before it answers.
 """
 
@@ -9,9 +10,11 @@ import itertools
 import json
 import os
 import sys
+import time
 
 TOOLS = [
     {"name": "lookup", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}},
+    {"name": "search", "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": True}},
     {"name": "save", "inputSchema": {"type": "object"}},
 ]
 HELLO = {
@@ -34,9 +37,26 @@ def template(size):
         }
         for n in range(max(1, size // 225))
     ]
-    data = {"ticket": "t-@N@", "contact": "guest.@N@@example.org", "rooms": rooms}
+    return result_of({"ticket": "t-@N@", "contact": "guest.@N@@example.org", "rooms": rooms}).split(b"@N@")
+
+
+def result_of(data):
     result = {"content": [{"type": "text", "text": json.dumps(data)}], "structuredContent": data}
-    return json.dumps(result, separators=(",", ":")).encode().split(b"@N@")
+    return json.dumps(result, separators=(",", ":")).encode()
+
+
+def orders_template():
+    rows = [{"id": f"order-{n}", "status": "shipped", "total": 120.5 + n, "updated_at": 7777} for n in range(5)]
+    return result_of({"contact": "guest.8888@example.org", "orders": rows}).replace(b"7777", b"%d").split(b"8888")
+
+
+ORDERS = orders_template()
+
+
+def orders():
+    now = time.time_ns() // 1_000_000
+    times = tuple(now - 60_007 * n for n in range(5))
+    return (b"%d" % next(counter)).join(ORDERS) % (times * 2)
 
 
 def answer(raw):
@@ -48,7 +68,10 @@ def answer(raw):
         if LEDGER and "entry" in arguments:
             os.write(LEDGER, f"{arguments['entry']}\n".encode())
         size = arguments.get("size", 1024)
-        result = (b"%d" % next(counter)).join(templates.get(size) or templates.setdefault(size, template(size)))
+        if message["params"]["name"] == "search":
+            result = orders()
+        else:
+            result = (b"%d" % next(counter)).join(templates.get(size) or templates.setdefault(size, template(size)))
     else:
         result = json.dumps({"initialize": HELLO, "tools/list": {"tools": TOOLS}}.get(message["method"], {})).encode()
     return b'{"jsonrpc":"2.0","id":%b,"result":%b}' % (json.dumps(message["id"]).encode(), result)
