@@ -9,7 +9,7 @@ import sys
 from collections.abc import Coroutine
 from typing import NoReturn
 
-from calltape.cli.commands import COMMANDS, EXIT_STATUS, INTERRUPTED
+from calltape.cli.commands import COMMANDS, EXIT_STATUS, GROUPS, INTERRUPTED
 from calltape_proxy.model.errors import ServiceError, SetupError
 from calltape_proxy.runtime import log
 
@@ -139,11 +139,19 @@ def _without_command(name: str | None, words: list[str]) -> int:
     if words and words[-1] in COMMANDS:
         parser_for(words[-1]).print_help()
         return 0
-    listing = "".join(f"  {name:<11} {summary}\n" for name, (_, summary) in COMMANDS.items())
     asked = name == "help" or "--help" in words or "-h" in words
     print(
         "usage: calltape COMMAND [OPTIONS]\n\nRecords, guards and replays the traffic of an agent's tools.\n\n"
-        f"{listing}\nStart with `calltape demo`. Each command has --help.\n{EXIT_STATUS}",
+        f"{_listing()}\nStart with `calltape demo`. Each command has --help.\n{EXIT_STATUS}",
         file=sys.stdout if asked else sys.stderr,
     )
     return 0 if asked else 2
+
+
+def _listing() -> str:
+    """Return every command with its summary, under the heading of its job."""
+    sections = []
+    for title, commands in GROUPS.items():
+        lines = [f"  {name:<11} {summary}\n" for name, (_, summary) in commands.items()]
+        sections.append(f"{title}:\n" + "".join(lines))
+    return "\n".join(sections)
