@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import time
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -60,11 +60,16 @@ def render(kind: Kind, report: Json) -> str:
 
     `report` is what the command prints with --json, so it is redacted already.
     """
+    return "".join(render_in_pieces(kind, report))
+
+
+def render_in_pieces(kind: Kind, report: Json) -> Iterator[str]:
+    """Yield the text of `render` as it is made."""
     style = STYLE.read_text("utf-8")
     digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
     policy = f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none'; form-action 'none'"
     page = _shared().get_template("report.html")
-    return page.render(kind=kind, report=report, style=Markup(style), policy=policy, now=time.time())
+    return page.generate(kind=kind, report=report, style=Markup(style), policy=policy, now=time.time())
 
 
 @cache

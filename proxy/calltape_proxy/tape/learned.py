@@ -5,8 +5,9 @@ Without the key, a row shows only a session, a time and the hash that the sessio
 
 import asyncio
 import time
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Iterable, Sequence
 from functools import lru_cache
+from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
@@ -153,6 +154,41 @@ async def add_outlines(tape: Tape, recall: Recall, scope: str | None = None, cur
             cursor = page[-1]["id"]
             await asyncio.sleep(0)
     return cursor
+
+
+class StoredNote(NamedTuple):
+    """A row, decrypted. `value` is set while the tape has a copy of it."""
+
+    id: int
+    digest: str
+    source: Source
+    scope: str
+    is_shown: bool
+    outline: Outline | None
+    value: str | None
+
+
+async def last_id(tape: Tape) -> int:
+    """Return the id of the newest note, or 0."""
+    async with tape.connect() as connection:
+        return await connection.scalar(_LAST_ID) or 0
+
+
+async def notes_between(tape: Tape, cursor: int, last: int) -> AsyncIterator[list[StoredNote]]:
+    """Yield the notes after a cursor and up to the id `last`, a page at a time."""
+    query = select(learned).where(learned.c.id <= last).order_by(learned.c.id).limit(_PAGE)
+    async with tape.connect() as connection:
+        while page := (await connection.execute(query.where(learned.c.id > cursor))).mappings().all():
+            yield await asyncio.to_thread(list, (_stored_note(tape, row) for row in page))
+            cursor = page[-1]["id"]
+
+
+def _stored_note(tape: Tape, row: RowMapping) -> StoredNote:
+    details = _details(tape, row)
+    value = None if row["value"] is None else _value(tape, row)
+    return StoredNote(
+        row["id"], details.digest, details.source, details.scope, details.is_shown, details.outline, value
+    )
 
 
 async def sources_of(tape: Tape, scope: str, digests: Collection[str]) -> dict[str, list[Source]]:
