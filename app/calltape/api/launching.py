@@ -66,7 +66,7 @@ async def launch(
     standalone: bool = False,
 ) -> AgentRun:
     """Run an agent in a task that has been started, behind a forward proxy of this server."""
-    server.proxy.membership = Membership(task=task.id)
+    server.proxy.membership = Membership(task=task.id, runs_agent=True)
     server.proxy.logs_notes = False  # the terminal is the agent's, and a failed call's reply says the same
     log = AgentLog(server.proxy, list(command), label=label)
     try:

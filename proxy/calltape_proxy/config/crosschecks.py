@@ -8,7 +8,7 @@ from calltape_proxy.config.flows import flow_problems
 from calltape_proxy.config.problems import Problem
 from calltape_proxy.config.redaction import NAME_PATTERN, hidden_kind_problems
 from calltape_proxy.config.scalars import fold, suggestion
-from calltape_proxy.config.schema import Account, Config, Fault, Private, Rule, ServiceConfig, When
+from calltape_proxy.config.schema import Account, Config, Fault, Private, Rule, ServiceConfig, Telemetry, When
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.plugins.discovery import may_have_installed_plugins
 from calltape_proxy.protocols import tool_patterns
@@ -42,6 +42,7 @@ def problems(config: Config, document: Document) -> Problems:
     for index, file in enumerate(config.plugins):
         if not file:
             yield Problem(("plugins", index), "is empty. Give the path of a Python file.")
+    yield from _check_telemetry(config.telemetry, ("telemetry",))
     yield from _check_list_of_names(config.redact.fields, ("redact", "fields"))
     # A plugin may add kinds. In that case the proxy checks them when it starts, since it runs the plugins anyway.
     if config.redact.hide_from_agent and not config.plugins and not may_have_installed_plugins():
@@ -68,27 +69,40 @@ def _check_service(service: ServiceConfig, path: Path) -> Problems:
         yield Problem((*path, "command"), "must start with a program.")
     for key in ("url", "api", "page", "proxy"):
         url = getattr(service, key)
-        if not url or "${" in url or (key == "page" and url.startswith("file://")):
-            continue
-        if not is_http_url(url) or any(character.isspace() for character in url):
-            yield Problem(
-                (*path, key), "must be a URL that starts with http:// or https://, with a host and no spaces."
-            )
+        if url and not (key == "page" and url.startswith("file://")):
+            yield from _check_url(url, (*path, key))
     yield from _check_identity(service, path)
     for name, account in service.accounts.items():
         yield from _check_identity(account, (*path, "accounts", name))
 
 
-def _check_identity(identity: ServiceConfig | Account, path: Path) -> Problems:
+def _check_telemetry(telemetry: Telemetry, path: Path) -> Problems:
+    if telemetry.otlp:
+        yield from _check_url(telemetry.otlp, (*path, "otlp"))
+    elif telemetry.otlp is None and telemetry.headers:
+        yield Problem(path, "needs otlp, the URL of a collector, such as http://localhost:4318.")
+    yield from _check_headers(telemetry.headers, (*path, "headers"))
+
+
+def _check_url(url: str, path: Path) -> Problems:
+    if "${" not in url and (not is_http_url(url) or any(character.isspace() for character in url)):
+        yield Problem(path, "must be a URL that starts with http:// or https://, with a host and no spaces.")
+
+
+def _check_headers(headers: dict[str, str], path: Path) -> Problems:
     seen = set()
-    for name, value in identity.headers.items():
+    for name, value in headers.items():
         if not _HEADER_NAME.fullmatch(name):
-            yield Problem((*path, "headers"), "has a name that is not valid in HTTP. Write each as `Name: value`.")
+            yield Problem(path, "has a name that is not valid in HTTP. Write each as `Name: value`.")
         if _CONTROL.search(value):
-            yield Problem((*path, "headers", name), "holds a line break or a control character. Remove it.")
+            yield Problem((*path, name), "holds a line break or a control character. Remove it.")
         if name.lower() in seen:
-            yield Problem((*path, "headers", name), "is given twice. Keep one of them.")
+            yield Problem((*path, name), "is given twice. Keep one of them.")
         seen.add(name.lower())
+
+
+def _check_identity(identity: ServiceConfig | Account, path: Path) -> Problems:
+    yield from _check_headers(identity.headers, (*path, "headers"))
     if any(not name or "=" in name or "\0" in name + value for name, value in identity.env.items()):
         yield Problem((*path, "env"), "has a variable that cannot be set. Write each as `NAME: value`.")
 

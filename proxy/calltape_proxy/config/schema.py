@@ -175,6 +175,13 @@ class Retention(Section, frozen=True):
     size_mb: Count | None = None
 
 
+class Telemetry(SensitiveSection, frozen=True):
+    """Where a live proxy sends spans and metrics, by OTLP over HTTP."""
+
+    otlp: str | None = None
+    headers: dict[str, str] = {}
+
+
 class Config(Section, frozen=True):
     """A calltape configuration. Every key is optional."""
 
@@ -195,6 +202,7 @@ class Config(Section, frozen=True):
     faults: list[Fault] = []
     limits: Limits = Limits()
     retention: Retention = Retention()
+    telemetry: Telemetry = Telemetry()
 
     @property
     def registry(self) -> Registry:

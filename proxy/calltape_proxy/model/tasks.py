@@ -31,12 +31,13 @@ def new_task_id() -> str:
 
 @dataclass(frozen=True, slots=True, repr=False)
 class Membership:
-    """What is known of the task that a session belongs to. The first of these fields that is set decides."""
+    """What is known of the task that a session belongs to. The first of its names that is set decides."""
 
     task: str | None = None  # its id
     label: str | None = None
     conversation: str | None = None  # the client's own id for the conversation
     client: str | None = None  # tells the client's process from any other
+    runs_agent: bool = False  # this process started the task's agent, and the task ends with it
 
 
 class ToolUse(Struct, kw_only=True):
@@ -144,7 +145,7 @@ class Task(Struct, kw_only=True):
         """Return the model turns in order, numbered from 1."""
         found = []
         for session, message in self._messages(TURN):
-            summary = _read_summary(message.body)
+            summary = read_summary(message.body)
             found.append((summary.started or message.at, session.id, summary))
         found.sort(key=lambda item: item[0])
         _mark_side_turns([summary for _, _, summary in found])
@@ -212,8 +213,8 @@ def _mark_side_turns(turns: list[TurnSummary]) -> None:
         turn.side = turn.side or turn.lacks_tools
 
 
-def _read_summary(body: Json) -> TurnSummary:
-    """Redaction can put a placeholder where a number was, so each field that does not fit is left out."""
+def read_summary(body: Json) -> TurnSummary:
+    """Return a stored turn's summary. A field that does not fit, such as a redacted number, is left out."""
     if not isinstance(body, dict):
         return TurnSummary()
     fields = {}
