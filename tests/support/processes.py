@@ -19,6 +19,7 @@ import pytest
 from calltape_proxy.tape import reader
 from calltape_proxy.tape.database import open_tape
 from calltape_proxy.tape.location import Location
+from tests.support import forking
 
 ROOT = Path(__file__).parents[2]
 CALLTAPE = [sys.executable, "-m", "calltape"]
@@ -192,7 +193,11 @@ class Workspace:
     def run(self, *arguments, status=0, **options):
         """Runs a command to its end, and checks its exit status unless that is None."""
         options = {"cwd": self.folder, "env": self.env, "timeout": 170, "input": "", **options}
-        done = subprocess.run([*CALLTAPE, *map(str, arguments)], capture_output=True, encoding="utf-8", **options)
+        words = [str(word) for word in arguments]
+        if forking.can_fork(words, options["env"]):
+            done = forking.run(words, **options)
+        else:
+            done = subprocess.run([*CALLTAPE, *words], capture_output=True, encoding="utf-8", **options)
         assert "Traceback" not in done.stderr, done.stderr
         assert status in (None, done.returncode), f"status {done.returncode}\n{done.stdout}\n{done.stderr}"
         return done

@@ -1,6 +1,7 @@
 """What the demo services share: their options, their replies, and serving on stdio or on loopback."""
 
 import contextlib
+import gc
 import json
 import os
 import socket
@@ -56,6 +57,7 @@ def state_routes(read: Callable[[], object], clear: Callable[[], None]) -> list[
 
 def serve(server: MCPServer, port: int | None, routes: Callable[[], list[Route]]) -> None:
     """Serve until interrupted, on stdio if there is no port. On HTTP, the URL is printed once it takes connections."""
+    gc.freeze()  # or walking the SDK's models at exit takes a quarter as long as starting
     with contextlib.suppress(KeyboardInterrupt):
         if port is None:
             server.run()
