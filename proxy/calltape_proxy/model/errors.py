@@ -28,4 +28,7 @@ class ServiceError(Exception):
 
 def missing_extra(feature: str, extra: str) -> SetupError:
     """Return the error for a feature whose optional dependencies are not installed."""
-    return SetupError(f"{feature} needs the '{extra}' extra. In calltape's directory, run: pip install '.[{extra}]'")
+    return SetupError(
+        f"{feature} needs the '{extra}' extra. In calltape's directory, run: pipx install --force '.[{extra}]' "
+        "(or install it with uv or pip, as you did before)."
+    )
