@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 SOURCE := app oracles proxy replay
-INSTALL := $(BIN)/python -m pip install --quiet --editable '.[models,browser,ner,postgres,dev]'
+INSTALL := $(BIN)/python -m pip install --quiet --editable '.[models,browser,ner,otel,postgres,dev]'
 
 .PHONY: demo test test-fast agents lint bench generated constraints clean
 

@@ -23,7 +23,7 @@ _RELOADED = (
     "faults",
     "plugins",
 )
-_NEED_RESTART = ("private", "redact", "plugins")  # of a plugin, only the rules take effect at once
+_NEED_RESTART = ("private", "redact", "telemetry", "plugins")  # of a plugin, only the rules take effect at once
 
 
 class Reloader:

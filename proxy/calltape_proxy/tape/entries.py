@@ -100,7 +100,7 @@ class CallEntry:
     claim: "Claim | None" = None
     earlier: Earlier | None = None
     stored: bool = False
-    announced: bool = False  # to the listeners
+    announced: bool = False  # to the listeners and observers
 
     @property
     def is_finished(self) -> bool:

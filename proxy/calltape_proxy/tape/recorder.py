@@ -48,6 +48,7 @@ class Recorder:
         self.key = key
         self.crowded = False  # the queue is over its bound: await `room` before adding to it
         self.on_fatal: Callable[[SetupError], None] = lambda error: None
+        self.observers: list[Callable[[Batch], None]] = []  # each is given every batch, once it is on the tape
         self._last_failure: str | None = None  # why the last batch was not written
         self._messages: list[MessageEntry] = []
         self._redaction = redacting.RedactionQueue(on_stderr=log.write)
@@ -230,7 +231,7 @@ class Recorder:
                 batch.claims = {}
             if needs_write and not failure:
                 await self._write(batch, waiters)
-                self._notify_listeners(batch)
+                self._announce(batch)
         except SetupError as error:
             failure = error
         except Exception as error:  # its text could quote traffic
@@ -274,8 +275,8 @@ class Recorder:
             batch.calls[call] = rows.call_row(call.session.id, call, call.fingerprint)
             if call.claim:
                 batch.claims[call], call.claim = call.claim, None
-            if call.session.listeners and call.is_finished and not call.announced:
-                batch.for_listeners.append(call)
+            if call.is_finished and not call.announced:
+                batch.finished.append(call)
         now = time.time()
         gaps = []
         for session in {*sessions, *(entry.session for entry in entries), *(call.session for call in calls)}:
@@ -342,17 +343,24 @@ class Recorder:
         batch.erases_copies = bool(sharings) and time.time() >= self._erase_at
         return unsaved
 
-    def _notify_listeners(self, batch: "Batch") -> None:
-        if not batch.for_listeners:
-            return
+    def _announce(self, batch: "Batch") -> None:
+        for call in batch.finished:
+            call.announced = True
+            if call.session.listeners:
+                self._listener_queue().add(call)
+        for observe in self.observers:
+            try:
+                observe(batch)
+            except Exception as error:  # the batch is on the tape, and must not count as lost
+                log.say(f"Telemetry skipped a batch ({type(error).__name__}). Please report this.")
+
+    def _listener_queue(self) -> "ListenerQueue":
         if self._listeners is None:
             from calltape_proxy.tape.listeners import ListenerQueue
 
             assert self._tape
             self._listeners = ListenerQueue(self._tape, self._shutdown)
-        for call in batch.for_listeners:
-            call.announced = True
-            self._listeners.add(call)
+        return self._listeners
 
     def _keep_or_drop(
         self, entries: list[MessageEntry], calls: dict[CallEntry, None], sessions: dict[SessionEntry, None]

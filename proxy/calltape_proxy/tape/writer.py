@@ -45,7 +45,7 @@ class Batch:
     claims: dict[CallEntry, Claim] = field(default_factory=dict)
     learned: list[Row] = field(default_factory=list)
     erases_copies: bool = False
-    for_listeners: list[CallEntry] = field(default_factory=list)
+    finished: list[CallEntry] = field(default_factory=list)  # calls that have ended, each in only one batch
 
 
 class _Settlement(NamedTuple):

@@ -13,6 +13,7 @@ from calltape_proxy.protocols.framing import Malformed
 from calltape_proxy.protocols.message import Head, Message
 from calltape_proxy.protocols.urls import authority
 from calltape_proxy.runtime import log
+from calltape_proxy.telemetry.endpoint import MetricsEndpoint, asks_for_metrics
 from calltape_proxy.transport.access import TOKEN_HEADER, Access
 from calltape_proxy.transport.connections import Caller, Connections
 from calltape_proxy.transport.inbound import Request
@@ -95,6 +96,7 @@ class Listener:
         self._mounts = mounts
         self._access = access or Access()
         self._requests = OpenRequests()
+        self._metrics = MetricsEndpoint(proxy)
 
     async def __call__(self, request: Request) -> None:
         """Answer one request."""
@@ -107,6 +109,7 @@ class Listener:
     async def close(self) -> None:
         """End the open requests, and close each service."""
         await self._requests.close()
+        self._metrics.close()
         self._proxy.recorder.flush()
         await asyncio.gather(*(mount.close() for mount in self._mounts.values()))
 
@@ -117,6 +120,8 @@ class Listener:
             await report_health(self._proxy, responder)
         elif refusal:
             await _refuse(responder, mount, *refusal)
+        elif asks_for_metrics(request.head):
+            await responder.whole(await self._metrics.answer(request.head))
         elif mount is None:
             names = ", ".join("/" + name for name in self._mounts)
             await _refuse(responder, mount, 404, f"No service is here. There are: {names}.")
