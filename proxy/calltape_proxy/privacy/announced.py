@@ -5,17 +5,18 @@ import re
 from calltape_proxy.privacy import numbers, shapes
 from calltape_proxy.privacy.terms import has_cjk
 from calltape_proxy.values.byte_regex import Span
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 _WINDOW = 192
-_DIGIT = re.compile(rb"[0-9]")
-_LAST_WORDS = re.compile(r"(?<![\\\w])(?:[^\W\d_][\w.'’-]*+ ){0,3}[^\W\d_][\w.'’-]*+\Z")
-_BREAK = re.compile(
+_DIGIT = lazy_compile(rb"[0-9]")
+_LAST_WORDS = lazy_compile(r"(?<![\\\w])(?:[^\W\d_][\w.'’-]*+ ){0,3}[^\W\d_][\w.'’-]*+\Z")
+_BREAK = lazy_compile(
     r"[。；，]|\w{4}\. |(?i:\b(?:order|ticket|invoice|error|code|ref|version|issue|rfc)\b)|[訂订單单編编]"
 )
-_DATE = re.compile(shapes.DATE)
-_IDENTIFIER = re.compile(rf"(?<![A-Za-z\d]){shapes.IDENTIFIER}")
-_PHONE = re.compile(r"(?<![A-Za-z\d])[+(]{0,2}\d(?:[ ()./-]{0,2}\d){6,14}(?![A-Za-z\d])")
-_PASSWORD = re.compile(r"[ :：「'`]*+([!#-&(-\[\]-_a-~]{4,}+)")
+_DATE = lazy_compile(shapes.DATE)
+_IDENTIFIER = lazy_compile(rf"(?<![A-Za-z\d]){shapes.IDENTIFIER}")
+_PHONE = lazy_compile(r"(?<![A-Za-z\d])[+(]{0,2}\d(?:[ ()./-]{0,2}\d){6,14}(?![A-Za-z\d])")
+_PASSWORD = lazy_compile(r"[ :：「'`]*+([!#-&(-\[\]-_a-~]{4,}+)")
 
 
 def _date(text: str) -> Span | None:

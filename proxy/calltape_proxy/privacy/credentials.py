@@ -8,21 +8,22 @@ from urllib.parse import unquote, urlsplit
 
 from calltape_proxy.config.schema import Config
 from calltape_proxy.privacy.names import field_kind, names_credential
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 # Given a credential, the text to put in its place.
 Conceal = Callable[[str], str]
 
 # A token that stands where nothing marks it as one.
-UNMARKED = re.compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d)[A-Za-z0-9]{20,}")
-_SCHEME = re.compile(r"([A-Za-z][A-Za-z0-9-]{2,19} +)(\S.*)", re.DOTALL)
-_COOKIE = re.compile(r"(^|;)([^=;]*=)?([^;]*)")
-_USER = re.compile(r"(?<=://)([^/?#\s]*)@")
-_PARAMETER = re.compile(r"(?<=[?&#;])([^=&#;?\s]{1,64})=([^&#\s]+)")
-_HEADER = re.compile(r"([A-Za-z][\w-]*)(: *)(?!//)(.+)", re.DOTALL)
-_ASSIGNMENT = re.compile(r"(-{0,2}[A-Za-z_][\w.-]*)=(.+)", re.DOTALL)
+UNMARKED = lazy_compile(r"(?<![A-Za-z0-9])(?=[A-Za-z]*+\d)[A-Za-z0-9]{20,}")
+_SCHEME = lazy_compile(r"([A-Za-z][A-Za-z0-9-]{2,19} +)(\S.*)", re.DOTALL)
+_COOKIE = lazy_compile(r"(^|;)([^=;]*=)?([^;]*)")
+_USER = lazy_compile(r"(?<=://)([^/?#\s]*)@")
+_PARAMETER = lazy_compile(r"(?<=[?&#;])([^=&#;?\s]{1,64})=([^&#\s]+)")
+_HEADER = lazy_compile(r"([A-Za-z][\w-]*)(: *)(?!//)(.+)", re.DOTALL)
+_ASSIGNMENT = lazy_compile(r"(-{0,2}[A-Za-z_][\w.-]*)=(.+)", re.DOTALL)
 # An option such as --no-auth takes no value.
-_OPTION = re.compile(r"--?(?!(?:no|disable|enable|skip|require|use|with|without|allow)-)[A-Za-z][\w-]*")
-_INLINE_OPTION = re.compile(rf"(?<!\S)({_OPTION.pattern})( +['\"]?)([^\s'\"-][^\s'\"]*)")
+_OPTION = lazy_compile(r"--?(?!(?:no|disable|enable|skip|require|use|with|without|allow)-)[A-Za-z][\w-]*")
+_INLINE_OPTION = lazy_compile(rf"(?<!\S)({_OPTION.pattern})( +['\"]?)([^\s'\"-][^\s'\"]*)")
 
 
 def in_header(name: str, value: str, conceal: Conceal) -> str:

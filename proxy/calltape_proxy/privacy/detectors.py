@@ -9,34 +9,35 @@ from calltape_proxy.plugins.kinds import Detector
 from calltape_proxy.privacy import national_ids, numbers, secrets
 from calltape_proxy.privacy.escapes import unescape
 from calltape_proxy.privacy.mentions import MENTIONS
-from calltape_proxy.values.byte_regex import Pattern, Span
+from calltape_proxy.values.byte_regex import LazyPattern, Span
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 _BACKSLASH, _QUOTE = b'\\"'
 
 # Two-byte letters cover Latin, Greek and Cyrillic. Wider scripts put no space between a sentence and an address.
 _LETTER = rb"[\xc3-\xd3][\x80-\xbf]"
-_LOCAL_REVERSED = re.compile(rb"(?:[A-Za-z0-9._+'-]++|[\x80-\xbf][\xc3-\xd3])++")
-_DOMAIN = re.compile(
+_LOCAL_REVERSED = lazy_compile(rb"(?:[A-Za-z0-9._+'-]++|[\x80-\xbf][\xc3-\xd3])++")
+_DOMAIN = lazy_compile(
     rb"(?:(?:[A-Za-z0-9-]++|%b)++\.){1,8}(?:xn--[a-z0-9-]++|(?:[A-Za-z]|%b){2,24}+)" % (_LETTER, _LETTER)
 )
 _FILE_ENDINGS = (b".png", b".jpg", b".jpeg", b".gif", b".svg", b".webp", b".js", b".css", b".json", b".service")
 # The bytes of an image spell a shorter address by chance, and masking it would damage the image.
 _BEYOND_CHANCE = 16
-_CONTROL = re.compile(rb"[\x01-\x08\x0e-\x1f]")
+_CONTROL = lazy_compile(rb"[\x01-\x08\x0e-\x1f]")
 
-_BEARER = Pattern(rb"(?i:bearer)[ +]+[\w.~+/-]{8,}=*")
-_BEARER_SCHEME = re.compile(rb".{6}[ +]+")
+_BEARER = LazyPattern(rb"(?i:bearer)[ +]+[\w.~+/-]{8,}=*")
+_BEARER_SCHEME = lazy_compile(rb".{6}[ +]+")
 _URL_USER = rb"://[^\x00-\x20/:@,;\"\\]*:(?:[0-9]*[^\x00-\x200-9/?#\"\\][^\x00-\x20/\"\\]*|[0-9]+)@"
-_EXAMPLE_LOGIN = re.compile(rb"(?i)//user(?:name)?:pass(?:word|wd)?@\Z")
-_URL_PASSWORD = Pattern(_URL_USER)
-_AFTER_URL_USER = re.compile(_URL_USER + rb"\Z")
+_EXAMPLE_LOGIN = lazy_compile(rb"(?i)//user(?:name)?:pass(?:word|wd)?@\Z")
+_URL_PASSWORD = LazyPattern(_URL_USER)
+_AFTER_URL_USER = lazy_compile(_URL_USER + rb"\Z")
 
 _BREAK = rb"(?:[ \t\r\n]|\\+[nrt])*"
 _ARMOUR = rb"[A-Z0-9 ]{0,24} PRIVATE KEY(?: BLOCK)?-----"
 _ABOUT = rb"(?:Proc-Type|DEK-Info|Version|Comment): [\w,. ]+(?:-[\w,. ]+)*"
 _BODY = rb"(?:[A-Za-z0-9+/=]|\\+/)"
 # Neither form can run past the next header, so many headers with no footer still take linear time.
-_PRIVATE_KEY = Pattern(
+_PRIVATE_KEY = LazyPattern(
     b"-----BEGIN%b(?:(?:%b(?:%b|%b+))+%b-----END%b|(?:%b(?:%b|%b{16,}))+)"
     % (_ARMOUR, _BREAK, _ABOUT, _BODY, _BREAK, _ARMOUR, _BREAK, _ABOUT, _BODY)
 )

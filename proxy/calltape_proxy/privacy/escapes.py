@@ -1,12 +1,12 @@
 """Undoes one layer of percent, form, HTML and backslash escapes, and folds Unicode forms and case."""
 
-import html
 import re
 import unicodedata
 from bisect import bisect_left, bisect_right
 from functools import lru_cache
 
 from calltape_proxy.privacy.hits import decode, encode
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 _B64 = rb"[A-Za-z0-9+/]"
 # Characters that respell ASCII: odd spaces, invisible marks, dashes in numbers, ligatures and full-width forms.
@@ -33,8 +33,8 @@ _ESCAPE = (
 # A plus is a space where an escape later in the word shows it to be form-encoded.
 _PLUS = rb"|\+(?<=[A-Za-z0-9._~+-]\+)(?=[A-Za-z0-9._~+-]{0,64}+%[0-9A-Fa-f]{2})"
 _CHARACTER = rb"|[\xc2-\xf4][\x80-\xbf]{1,3}"
-_TOKENS = re.compile(_ESCAPE + _PLUS + _CHARACTER)
-_ESCAPES = re.compile(_ESCAPE)
+_TOKENS = lazy_compile(_ESCAPE + _PLUS + _CHARACTER)
+_ESCAPES = lazy_compile(_ESCAPE)
 _RESPELLED = {
     **dict.fromkeys([0xAD, 0x200B, 0x200C, 0x200D, 0x2060, 0xFEFF, 0x307]),
     **dict.fromkeys([*range(0x2010, 0x2016), 0x2212], "-"),
@@ -59,6 +59,8 @@ def _decode_token(token: bytes) -> bytes:
     if token[0] == ord("%"):
         return bytes.fromhex(token[1:].decode())
     if token[0] == ord("&"):
+        import html  # its table of entities is large
+
         return encode(html.unescape(token.decode()))
     body = token.replace(b"\\", b"").decode()
     if body[0] == "u":

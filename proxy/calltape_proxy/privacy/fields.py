@@ -7,48 +7,49 @@ from calltape_proxy.config.redaction import kind_for_field
 from calltape_proxy.model import jsontext
 from calltape_proxy.privacy import names
 from calltape_proxy.privacy.hits import FIELD, Hit, decode, encode
-from calltape_proxy.values.byte_regex import EDGE, Pattern, Span, after_edge
+from calltape_proxy.values.byte_regex import EDGE, LazyPattern, Span, after_edge
 from calltape_proxy.values.cells import is_typed_key
+from calltape_proxy.values.lazy_regex import lazy_compile
 from calltape_proxy.values.words import words
 
 _SPACE = rb"(?:[ \t\r\n]|\\++[nrt])*+"
 _NAME_BYTES = bytes(range(0x80, 0x100)) + b"abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789_-."
-_AFTER_NAME = re.compile(rb"(\\*+\"|')? *+(=>|:=|[:=>]) *+")
+_AFTER_NAME = lazy_compile(rb"(\\*+\"|')? *+(=>|:=|[:=>]) *+")
 # {"name": "API_KEY", "value": ...}, as in lists of variables and headers.
 _AS_PAIR = rb'\\*",(?:\s|\\+[nrt])*\\*"[vV]alue\\*":'
-_PAIR = re.compile(rb'(?<!\\)\\*+",')
-_SKIP = re.compile(_SPACE)
-_OPENING = re.compile(rb'\\*+"')
-_CLOSES = re.compile(_SPACE + rb"(?:[,:\]}]|\Z)")
-_NUMBER = re.compile(rb"-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?")
-_BETWEEN = re.compile(_SPACE + rb"(?:([\[{])|([\]}])|[,:]|true|false|null)")
-_COLON = re.compile(_SPACE + b":")
-_SCHEMA = re.compile(
+_PAIR = lazy_compile(rb'(?<!\\)\\*+",')
+_SKIP = lazy_compile(_SPACE)
+_OPENING = lazy_compile(rb'\\*+"')
+_CLOSES = lazy_compile(_SPACE + rb"(?:[,:\]}]|\Z)")
+_NUMBER = lazy_compile(rb"-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?")
+_BETWEEN = lazy_compile(_SPACE + rb"(?:([\[{])|([\]}])|[,:]|true|false|null)")
+_COLON = lazy_compile(_SPACE + b":")
+_SCHEMA = lazy_compile(
     rb"\{" + _SPACE + rb'\\*+"(?:type\\*+": ?(?:\[|\\*+"(?:string|integer|number|boolean|object|array|null)\\*+")'
     rb'|(?:\$ref|anyOf|oneOf|allOf|enum|title|description|default|format|items|properties|m..Length|pattern)\\*+")'
 )
-_SINGLE_QUOTED = re.compile(rb"'([^'\"\n\0]*+)'")
-_BARE = re.compile(rb"[^\x00-\x20\"'\\&,;<>]++")
-_ELEMENT = re.compile(rb"([^<>\"\0]++)</")
-_GROUPS = re.compile(rb"\+?\(?[0-9]++(?:[ ().-]{1,2}[0-9]++)*+")
-_COOKIES = re.compile(rb"[^\x00-\x1f\"'\\]++")
-_COOKIE_PAIR = re.compile(rb"[^\s=()]+=(?!>)")
-SCHEME = re.compile(rb"(?i:bearer|basic|token|apikey|negotiate) ++")
-_CODE = re.compile(rb"[$<{*%\[(=/~]|.*[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]+)+$")
+_SINGLE_QUOTED = lazy_compile(rb"'([^'\"\n\0]*+)'")
+_BARE = lazy_compile(rb"[^\x00-\x20\"'\\&,;<>]++")
+_ELEMENT = lazy_compile(rb"([^<>\"\0]++)</")
+_GROUPS = lazy_compile(rb"\+?\(?[0-9]++(?:[ ().-]{1,2}[0-9]++)*+")
+_COOKIES = lazy_compile(rb"[^\x00-\x1f\"'\\]++")
+_COOKIE_PAIR = lazy_compile(rb"[^\s=()]+=(?!>)")
+SCHEME = lazy_compile(rb"(?i:bearer|basic|token|apikey|negotiate) ++")
+_CODE = lazy_compile(rb"[$<{*%\[(=/~]|.*[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]+)+$")
 _NOT_VALUES = frozenset(
     b"null none nil true false undefined required optional string str int text bool boolean number any missing "
     b"invalid expired incorrect include omit same-origin redacted bearer basic bytes".split()
 )
 # Under these names a plain word is a mode or a status.
-_STATUS_NAME = re.compile("(?i)(?:auth|authorization|credentials?|cookies?|bearer|pin)$")
-_VERSION_RANGE = re.compile(
+_STATUS_NAME = lazy_compile("(?i)(?:auth|authorization|credentials?|cookies?|bearer|pin)$")
+_VERSION_RANGE = lazy_compile(
     r"(?:npm:|workspace:)?(?:(?:[~^=v]|[<>]=? ?)?\d+(?:\.[\dx*]+){1,2}(?:-[a-z][\w.]*)?[ |,]*)+|[~^]\d+"
 )
-_PATH_OR_TEMPLATE = re.compile(r"\.{1,2}/[\w./@-]+|\$?\{\{?[^{}]*\}?\}|<[\w -]+>|\.{3}|%\(\w+\)s")
-_WORDS_ONLY = re.compile(r"[A-Za-z_ -]+")
-_IDENTIFIER = re.compile(r"_*[A-Za-z][a-z]*(?:_*[A-Za-z][a-z]+)*|[A-Z]+(?:_[A-Z]+)+")
-_EXPRESSION = re.compile(r"!+[\w.]{1,2}$|[-+]?\d$|[A-Za-z_$][\w$]*\??\.[A-Za-z_$][A-Za-z_$.?]*$|[`|&?]|[#=]\s*$")
-_MEMBER = re.compile(rb"(?:this|self|[a-z]{1,2})\.")
+_PATH_OR_TEMPLATE = lazy_compile(r"\.{1,2}/[\w./@-]+|\$?\{\{?[^{}]*\}?\}|<[\w -]+>|\.{3}|%\(\w+\)s")
+_WORDS_ONLY = lazy_compile(r"[A-Za-z_ -]+")
+_IDENTIFIER = lazy_compile(r"_*[A-Za-z][a-z]*(?:_*[A-Za-z][a-z]+)*|[A-Z]+(?:_[A-Z]+)+")
+_EXPRESSION = lazy_compile(r"!+[\w.]{1,2}$|[-+]?\d$|[A-Za-z_$][\w$]*\??\.[A-Za-z_$][A-Za-z_$.?]*$|[`|&?]|[#=]\s*$")
+_MEMBER = lazy_compile(rb"(?:this|self|[a-z]{1,2})\.")
 _CONTENT_KEYS = frozenset(["", "value", "data", "text", "key", "raw", "plain", "number"])
 _MAX_UNQUOTED = 8192
 _DIGIT_COUNTS = {"card": (12, 19), "ssn": (9, 9), "phone": (7, 20)}
@@ -59,7 +60,7 @@ class Fields:
 
     def __init__(self, configured: Sequence[str]) -> None:
         self._configured = names.Configured(configured)
-        self._names = Pattern(_names_pattern(configured))
+        self._names = LazyPattern(_names_pattern(configured))
         self.hint = self._names.source
 
     def find(self, data: bytes) -> Iterator[Hit]:

@@ -4,10 +4,14 @@ import contextlib
 import hashlib
 import os
 import secrets
+from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import TYPE_CHECKING, Self
 
 from calltape_proxy.model.errors import SetupError
+
+if TYPE_CHECKING:
+    from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 MIN_LENGTH = 16
 
@@ -43,23 +47,23 @@ class Key:
 
     def encrypt(self, data: bytes) -> bytes:
         """Return a random nonce, followed by the data encrypted and authenticated with AES-GCM."""
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
-
         nonce = os.urandom(12)
-        return nonce + AESGCM(self._cipher_key()).encrypt(nonce, data, None)
+        return nonce + self._cipher.encrypt(nonce, data, None)
 
     def decrypt(self, data: bytes) -> bytes:
         """Reverse `encrypt`. Raises ValueError if the data was altered or made under another key."""
         from cryptography.exceptions import InvalidTag
-        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
         try:
-            return AESGCM(self._cipher_key()).decrypt(data[:12], data[12:], None)
+            return self._cipher.decrypt(data[:12], data[12:], None)
         except InvalidTag:
             raise ValueError("the data was altered, or made under another key") from None
 
-    def _cipher_key(self) -> bytes:
-        return hashlib.blake2b(key=self._root, person=b"cipher", digest_size=32).digest()
+    @cached_property
+    def _cipher(self) -> "AESGCM":
+        from cryptography.hazmat.primitives.ciphers.aead import AESGCM
+
+        return AESGCM(hashlib.blake2b(key=self._root, person=b"cipher", digest_size=32).digest())
 
 
 def key_path(tape: Path) -> Path:

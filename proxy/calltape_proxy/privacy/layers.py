@@ -8,7 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from typing import Protocol
 
 from calltape_proxy.privacy import escapes
-from calltape_proxy.values.byte_regex import EDGE, Pattern, Span, after_edge
+from calltape_proxy.values.byte_regex import EDGE, LazyPattern, Span, after_edge
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 _ALPHABET = (string.ascii_uppercase + string.ascii_lowercase + string.digits + "+/").encode()
 _BASE64_BYTES = _ALPHABET + b"-_"
@@ -41,13 +42,13 @@ def _quad_without_hex_at(position: int) -> bytes:
 
 # Two are enough at the start of a word, unless they could be part of a UUID.
 _UNLIKE_ID = b"(?:%b)" % b"|".join(map(_quad_without_hex_at, range(4)))
-BASE64 = Pattern(b"%b(?:%b%b|%b%b)%b*|%b{4,}" % (EDGE, _UNLIKE_ID, _QUAD, _QUAD, _UNLIKE_ID, _QUAD, _QUAD))
+BASE64 = LazyPattern(b"%b(?:%b%b|%b%b)%b*|%b{4,}" % (EDGE, _UNLIKE_ID, _QUAD, _QUAD, _UNLIKE_ID, _QUAD, _QUAD))
 # Seven characters of text: a timestamp or the end of a UUID often passes for six.
-HEX = Pattern(rb"(?:[2-7][0-9A-Fa-f]|0[9aAdD]){7,}")
-_ESCAPED = Pattern(b'[^"]*(?:' + escapes.TRIGGER + b"|" + escapes.WRAPPED + b')[^"]*')
-_ESCAPED_OR_NON_ASCII = Pattern(b'[^"]*(?:' + escapes.TRIGGER + b"|" + escapes.WRAPPED + rb'|[\x80-\xff])[^"]*')
-_BASE64_RUN = re.compile(rb"[A-Za-z0-9+/_-]*")
-_HEX_RUN = re.compile(rb"[0-9A-Fa-f]*")
+HEX = LazyPattern(rb"(?:[2-7][0-9A-Fa-f]|0[9aAdD]){7,}")
+_ESCAPED = LazyPattern(b'[^"]*(?:' + escapes.TRIGGER + b"|" + escapes.WRAPPED + b')[^"]*')
+_ESCAPED_OR_NON_ASCII = LazyPattern(b'[^"]*(?:' + escapes.TRIGGER + b"|" + escapes.WRAPPED + rb'|[\x80-\xff])[^"]*')
+_BASE64_RUN = lazy_compile(rb"[A-Za-z0-9+/_-]*")
+_HEX_RUN = lazy_compile(rb"[0-9A-Fa-f]*")
 
 
 class Part(Protocol):

@@ -1,15 +1,14 @@
 """Decides which values can be masked wherever they occur, without destroying the text around them."""
 
-import re
-
 from calltape_proxy.config.redaction import MIN_VALUE_LENGTH
 from calltape_proxy.privacy.placeholder import OPENING
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 MIN_LEARNED_WORD = 8
 MAX_LEARNED_LENGTH = 16384
 _ALWAYS_DISTINCTIVE_LENGTH = 12
 # Words of the protocol and common dummy values: masking every copy of one would make the record unreadable.
-_COMMON = re.compile(
+_COMMON = lazy_compile(
     "(?i)password|secret|changeme|username|required|optional|undefined|redacted|arguments|(?:structured)?content"
     "|properties|description|resources|initialize|(?:input|output)schema|protocolversion|capabilities|progress"
     "|(?:access|refresh|id|auth|api|client|private|secret)_?(?:token|key|secret)"

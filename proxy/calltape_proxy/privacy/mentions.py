@@ -5,13 +5,12 @@ What follows a word is read by announced.py, which is slow to import and which m
 
 import re
 from collections.abc import Iterator
-from functools import cached_property
 
 from calltape_proxy.plugins.kinds import Detector
 from calltape_proxy.privacy.terms import PROSE, has_cjk
-from calltape_proxy.values.byte_regex import EDGE, Pattern, Span, alternatives
+from calltape_proxy.values.byte_regex import EDGE, LazyPattern, Span, alternatives
 
-_BRACKETED_EMAIL = Pattern(rb"<(?:[\w.+-]+@|\[private:email)")
+_BRACKETED_EMAIL = LazyPattern(rb"<(?:[\w.+-]+@|\[private:email)")
 _IN_PATH_OR_CODE = (b"/", b"+", b"_", b"-", b".")
 
 
@@ -22,12 +21,8 @@ class _Mention:
         spelled = {term: [re.escape(letter).encode() for letter in term] for term in PROSE[kind]}
         latin = alternatives(letters for term, letters in spelled.items() if not has_cjk(term))
         cjk = alternatives(letters for term, letters in spelled.items() if has_cjk(term))
-        self._source = rb"%b(?i:%b)|%b" % (EDGE, latin, cjk)
+        self._words = LazyPattern(rb"%b(?i:%b)|%b" % (EDGE, latin, cjk))
         self.detector = Detector(kind, rb"%b(?i:%b)[ :#.\\\n\xef]|%b" % (EDGE, latin, cjk), self._spans)
-
-    @cached_property
-    def _words(self) -> Pattern:
-        return Pattern(self._source)
 
     def _spans(self, data: bytes) -> Iterator[Span]:
         from calltape_proxy.privacy.announced import value_after

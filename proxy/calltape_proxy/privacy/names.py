@@ -1,9 +1,9 @@
 """What the name of a field, header, parameter or variable says about its value, in any naming style."""
 
-import re
 from collections.abc import Iterable
 from functools import lru_cache
 
+from calltape_proxy.values.lazy_regex import lazy_compile
 from calltape_proxy.values.words import words
 
 # A name that ends in one of these, once its separators are gone, is of that kind.
@@ -24,22 +24,22 @@ LAST_WORDS = {
     "phone": "tel mobile cell fax",
 }
 # Where a separator may stand in one of those.
-STEM_BREAK = re.compile(r"(?<=.)(?=key|num|no$|card|hash|string|value|verifier|assertion|code|phrase|security)")
+STEM_BREAK = lazy_compile(r"(?<=.)(?=key|num|no$|card|hash|string|value|verifier|assertion|code|phrase|security)")
 _ENDINGS = [(kind, tuple(endings.split())) for kind, endings in ENDINGS.items()]
 _LAST_WORDS = {word: kind for kind, listed in LAST_WORDS.items() for word in listed.split()}
-_NOT_SECRET = re.compile(
+_NOT_SECRET = lazy_compile(
     r"(?:page|paging|pagination|next|prev|previous|continuation|continue|cursor|progress|sync|delta|resume|resumption"
     r"|scroll|forward|backward|idempotency|request|cancellation|change|max|min|per|start|starting|end|stop|first|last"
     r"|eos|bos|pad|unk)token$|(?:first|second|last|boarding|day|render|map|drop)p(?:ass|in)$"
 )
-_ID_WORD = re.compile(
+_ID_WORD = lazy_compile(
     "ids?|[ug]uid|cursor|offset|time(?:stamp)?|ts|at|date|created|updated|modified|expires|[mn]s|seq(?:uence)?"
     "|version|etag|sha|hash|size|bytes|count|total|amount|token|marker|isbn|ean|upc|gtin|sku"
 )
 _CREDENTIAL_WORDS = {"key", "sig", "signature", "pat", "dsn", "session", "sid"}
 _PUBLIC_KEYS = {"idempotency", "websocket", "public", "cache", "sort", "partition", "primary", "foreign", "routing"}
 # These keys identify a record, or are published.
-_RECORD_KEY = re.compile(
+_RECORD_KEY = lazy_compile(
     "object|item|row|record|file|issue|project|parent|entity|node|resource|unique|dedupe?|lookup|group|index|start|next"
     "|last|evaluated|page|cursor|message|thread|event|task|job|lock|pub|publishable|host|site|gpg|pgp"
 )

@@ -4,15 +4,15 @@ import importlib
 import re
 import tomllib
 from collections.abc import Callable, Iterator
-from functools import cache
 from pathlib import Path
 
 from calltape_proxy.privacy.numbers import ALONE, candidates
-from calltape_proxy.values.byte_regex import EDGE, Pattern, Span
+from calltape_proxy.values.byte_regex import EDGE, LazyPattern, Span
 
 _SHAPES = list(tomllib.loads(Path(__file__).with_name("id_shapes.toml").read_text("utf-8")).values())
 _ANY_SHAPE = rb"(?:%b)\b" % "|".join(shape["pattern"] for shape in _SHAPES).encode()
 HINT = ALONE + _ANY_SHAPE
+_CANDIDATE = LazyPattern(EDGE + _ANY_SHAPE)
 _TAIWAN_LETTERS = "ABCDEFGHJKLMNPQRSTUVXYWZIO"
 
 
@@ -42,14 +42,9 @@ def _check(name: str) -> Callable[[str], bool]:
     return _OWN_CHECKS.get(name) or importlib.import_module(f"stdnum.{name}").is_valid
 
 
-@cache
-def _pattern() -> Pattern:
-    return Pattern(EDGE + _ANY_SHAPE)
-
-
 def national_ids(data: bytes) -> Iterator[Span]:
     """Yield the span of each identity number that passes its country's check."""
-    for start, end in candidates(_pattern(), data):
+    for start, end in candidates(_CANDIDATE, data):
         number = data[start:end].decode()
         if data[start - 1 : start] in (b"+", b"-") and number[0].isalpha():  # in base64, or in a longer code
             continue

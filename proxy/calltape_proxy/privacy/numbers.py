@@ -6,32 +6,33 @@ from collections.abc import Iterator
 from functools import lru_cache
 
 from calltape_proxy.privacy.names import names_id
-from calltape_proxy.values.byte_regex import EDGE, Pattern, Span, after_edge
+from calltape_proxy.values.byte_regex import EDGE, LazyPattern, Span, after_edge
+from calltape_proxy.values.lazy_regex import lazy_compile
 
-_KEY = re.compile(rb"([A-Za-z_-]{1,40})\\*\"? ?[:=] ?\[?\\*\"?\Z")
-_JOINED_BEFORE = re.compile(rb"(?:[0-9][.,]|[0-9A-Fa-f]{4}-)\Z")
-_JOINED_AFTER = re.compile(rb"\.[0-9]*[1-9]|-[0-9A-Fa-f]{4}")
+_KEY = lazy_compile(rb"([A-Za-z_-]{1,40})\\*\"? ?[:=] ?\[?\\*\"?\Z")
+_JOINED_BEFORE = lazy_compile(rb"(?:[0-9][.,]|[0-9A-Fa-f]{4}-)\Z")
+_JOINED_AFTER = lazy_compile(rb"\.[0-9]*[1-9]|-[0-9A-Fa-f]{4}")
 _NOT_DIGITS = bytes(byte for byte in range(256) if not 48 <= byte <= 57)
 _DOUBLED = bytes.maketrans(b"0123456789", b"0246813579")
 
 # For the hints, a left edge that is not inside a UUID: a list of ids then needs no pass of these detectors.
 ALONE = rb"(?:\A|[^\w-]|\\[nrt]|(?:\A|[^0-9A-Fa-f])[0-9A-Fa-f]{0,3}-)"
 _CARD = rb"(?:(?:[2-6][0-9]{3}|1800|0604)[0-9]{8,15}|[1-6][0-9]{3}(?:[ .+-][0-9]{3,6}){2,})\b"
-CARD = Pattern(EDGE + _CARD)
+CARD = LazyPattern(EDGE + _CARD)
 CARD_HINT = ALONE + _CARD
-_ISSUERS = re.compile(
+_ISSUERS = lazy_compile(
     rb"4(?:[0-9]{12}|[0-9]{15}|[0-9]{18})|(?:5[0-8]|2[2-7])[0-9]{14}|3[47][0-9]{13}|3[0689][0-9]{12}"
     rb"|(?:35|6[0-9])(?:[0-9]{14}|[0-9]{17})|(?:2131|1800)[0-9]{11}"
 )
-_CARD_WORDS = re.compile(rb"(?i)card|\bcc\b|visa|maestro|amex|credit|debit")
-_GROUP = re.compile(rb"[0-9]+")
+_CARD_WORDS = lazy_compile(rb"(?i)card|\bcc\b|visa|maestro|amex|credit|debit")
+_GROUP = lazy_compile(rb"[0-9]+")
 
 _EXTENSION = rb"(?: ?(?:x|ext\.? ?)[0-9]{1,6})?\b"
 _INTERNATIONAL = rb"\+[1-9][0-9]{0,2}(?:[ .-]?\([0-9]{1,4}\))?(?:[ .-]?[0-9]){6,14}"
 _AMERICAN = rb"(?:(?:001|1)[ .-])?(?:[0-9]{3}-[0-9]{3}-|[0-9]{3}\.[0-9]{3}\.|[2-9][0-9]{2} [2-9][0-9]{2}[ -])[0-9]{4}"
 _BRACKETED = rb"(?:\b1 ?)?\([0-9]{2,5}\)[ -]?[0-9]{3,4}[ .-]?[0-9]{3,4}"
 _TRUNK = rb"0[1-9][0-9]{0,3}(?:[ .-][0-9]{2,8}){1,4}"
-PHONE = Pattern(b"(?:%b|%b|%b(?:%b|%b))%b" % (_INTERNATIONAL, _BRACKETED, EDGE, _AMERICAN, _TRUNK, _EXTENSION))
+PHONE = LazyPattern(b"(?:%b|%b|%b(?:%b|%b))%b" % (_INTERNATIONAL, _BRACKETED, EDGE, _AMERICAN, _TRUNK, _EXTENSION))
 PHONE_HINT = rb"\+[1-9][0-9 .(-]{3}|\([0-9]{2,5}\)|%b(?:%b|%b)" % (
     ALONE,
     _AMERICAN,
@@ -41,50 +42,50 @@ _PHONE_WORDS = (
     rb"(?i:(?:tele|cell)?phone|tel|mobile|cell|fax|call(?:ed|ing)?|dial|sms|whatsapp|(?:text|reach|contact) me)"
 )
 _LOOSE = rb"\(?[0-9](?:[ .()-]{0,2}[0-9]){6,14}\b"
-LABELLED_PHONE = Pattern(EDGE + _PHONE_WORDS + rb"\b(?:[ :#.,?'-]|\\+n|\n|[A-Za-z]){1,32}" + _LOOSE)
+LABELLED_PHONE = LazyPattern(EDGE + _PHONE_WORDS + rb"\b(?:[ :#.,?'-]|\\+n|\n|[A-Za-z]){1,32}" + _LOOSE)
 LABELLED_PHONE_HINT = EDGE + _PHONE_WORDS + rb"\b(?:[ :#.,?'-]|\\+n|\n|[A-Za-z])+\(?[0-9][0-9 .()-]{6}"
-_LOOSE_END = re.compile(rb"\(?[0-9][0-9 .()-]*\Z")
-_DATE = re.compile(
+_LOOSE_END = lazy_compile(rb"\(?[0-9][0-9 .()-]*\Z")
+_DATE = lazy_compile(
     rb"(?:19|20)[0-9]{2}([.-])[01]?[0-9]\1[0-3]?[0-9]\b|[0-3]?[0-9]([ .-])[0-3]?[0-9]\2(?:19|20)[0-9]{2}\b"
 )
-_NOT_A_PHONE = re.compile(rb"[0-9]+\.[0-9]+|1[0-9]{9}(?:[0-9]{3})?|[0-9]{1,3}(?:\.[0-9]{1,3}){3}")
-_OTHER_LABEL = re.compile(rb"(?i)\b(?:id|order|ticket|took|returned|failed|code|ref|reference)\b")
+_NOT_A_PHONE = lazy_compile(rb"[0-9]+\.[0-9]+|1[0-9]{9}(?:[0-9]{3})?|[0-9]{1,3}(?:\.[0-9]{1,3}){3}")
+_OTHER_LABEL = lazy_compile(rb"(?i)\b(?:id|order|ticket|took|returned|failed|code|ref|reference)\b")
 _LOCAL = rb"(?:1[3-9][0-9][ -]?[0-9]{4}[ -]?[0-9]{4}|0[1-9][0-9]{7,9}|0[1-9][0-9]{0,2}[ -][0-9]{3,4}[ -]?[0-9]{3,4})\b"
 _CJK = rb"[\xe3-\xed\xef][\x80-\xbf]{2}"
-LOCAL_PHONE = Pattern(EDGE + _LOCAL)
+LOCAL_PHONE = LazyPattern(EDGE + _LOCAL)
 LOCAL_PHONE_HINT = rb"%b[ :(]{0,2}%b|%b%b[ )]?%b" % (_CJK, _LOCAL, EDGE, _LOCAL, _CJK)
-_CJK_BEFORE = re.compile(_CJK + rb"[ :(]{0,2}\Z")
-_CJK_AFTER = re.compile(rb"[ )]?" + _CJK)
+_CJK_BEFORE = lazy_compile(_CJK + rb"[ :(]{0,2}\Z")
+_CJK_AFTER = lazy_compile(rb"[ )]?" + _CJK)
 # The words for the number of an order, a parcel, an invoice or an account.
-_CJK_OTHER_LABEL = re.compile("訂單|订单|單號|单号|編號|编号|序號|序号|發票|发票|帳號|账号|注文|伝票|統編".encode())
+_CJK_OTHER_LABEL = lazy_compile("訂單|订单|單號|单号|編號|编号|序號|序号|發票|发票|帳號|账号|注文|伝票|統編".encode())
 
-IBAN = Pattern(
+IBAN = LazyPattern(
     EDGE + rb"[A-Za-z]{2}[0-9]{2}(?:[A-Za-z0-9]{11,30}|(?:[ +-][A-Za-z0-9]{4}){2,7}(?:[ +-][A-Za-z0-9]{1,3})?)\b"
 )
 IBAN_HINT = EDGE + (
     rb"(?:(?:[A-Z][A-Za-z]|[g-z][a-z]|[a-f][g-z])[0-9]{2}(?:[ +-]?[A-Za-z0-9]{4}){2}"
     rb"|(?:be|de|ee|ae|ad|ba)[0-9]{2}(?:(?:[ +]?[0-9]{4}){2}|(?:-[0-9]{4}){3}))"
 )
-SSN = Pattern(
+SSN = LazyPattern(
     EDGE
     + rb"(?:[0-9]{3}-[0-9]{2}-[0-9]{4}|(?i:ssn|social security)[A-Za-z :#]{1,16}[0-9]{3}[ .]?[0-9]{2}[ .]?[0-9]{4})\b"
 )
-_SSN_END = re.compile(rb"([0-9]{3})[ .-]?([0-9]{2})[ .-]?([0-9]{4})\Z")
-IP = Pattern(
+_SSN_END = lazy_compile(rb"([0-9]{3})[ .-]?([0-9]{2})[ .-]?([0-9]{4})\Z")
+IP = LazyPattern(
     EDGE + rb"(?:[0-9]{1,3}(?:\.[0-9]{1,3}){3}|[23][0-9A-Fa-f]{3}:[0-9A-Fa-f]{1,4}(?:::?[0-9A-Fa-f]{1,4}){1,6}"
     rb"|[0-9A-Fa-f]{1,4}(?::[0-9A-Fa-f]{1,4}){7})\b"
 )
-_VERSION = re.compile(rb"(?i)(?:version|\bv|\bver|build|release|section|[a-z]{3}/(?<!://)|==|@)[\\\"':= ]{0,6}\Z")
-_VERSION_SUFFIX = re.compile(rb"[-+~](?:[0-9]{1,2}(?![0-9.])|[a-z])|\.[a-z]{2,5}\b(?!\.)")
-_IP_WORD = re.compile(rb"(?<![A-Za-z])(?i:ip)|[a-z]I[Pp]")
-_PORT = re.compile(rb":[0-9]{2,5}\b| - - ")
-_RELEASE_WORDS = re.compile(rb"(?i)version|upgrad|updat|install|bump|releas|firmware|unpack|section|oid\b|identifier")
-_NETWORK_WORDS = re.compile(
+_VERSION = lazy_compile(rb"(?i)(?:version|\bv|\bver|build|release|section|[a-z]{3}/(?<!://)|==|@)[\\\"':= ]{0,6}\Z")
+_VERSION_SUFFIX = lazy_compile(rb"[-+~](?:[0-9]{1,2}(?![0-9.])|[a-z])|\.[a-z]{2,5}\b(?!\.)")
+_IP_WORD = lazy_compile(rb"(?<![A-Za-z])(?i:ip)|[a-z]I[Pp]")
+_PORT = lazy_compile(rb":[0-9]{2,5}\b| - - ")
+_RELEASE_WORDS = lazy_compile(rb"(?i)version|upgrad|updat|install|bump|releas|firmware|unpack|section|oid\b|identifier")
+_NETWORK_WORDS = lazy_compile(
     rb"(?i)://\Z|addr|host|client|peer|remote|origin|source|src|dns|server|gateway|proxy|forwarded|ping|connect|from"
 )
 
 
-def candidates(pattern: Pattern, data: bytes) -> Iterator[Span]:
+def candidates(pattern: LazyPattern, data: bytes) -> Iterator[Span]:
     """Yield the matches that stand alone: not part of a decimal or a UUID, and not under a key that names an id."""
     for start, end in pattern.spans(data):
         start = after_edge(data, start)

@@ -10,20 +10,20 @@ from collections.abc import Iterator
 from calltape_proxy.model import jsontext
 from calltape_proxy.privacy.hits import encode
 from calltape_proxy.privacy.placeholder import OPENING
-from calltape_proxy.privacy.shapes import is_numbered_street
 from calltape_proxy.privacy.terms import VALUES, has_cjk
 from calltape_proxy.privacy.value_variants import SELF_EVIDENT, base64_cores
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 _URL_SAFE = bytes.maketrans(b"+/", b"-_")
 _MAX_LENGTH = 512
 _NUMBERED_KINDS = ("national_id", "passport", "bank_account")
 # An ASCII or two-byte letter, an accent, or the escape of one.
-_LETTER_BEFORE = re.compile(rb"(?:(?<!\\)[A-Za-z0-9]|[\xc3-\xd3][\x80-\xbf]|\\u0[0-4]\w\w)\Z")
-_OTHER_ESCAPE_BEFORE = re.compile(rb"(?:\\u(?!0[0-4])\w{4}|%[0-7][0-9A-F])\Z")
-_LETTER_AFTER = re.compile(rb"[A-Za-z0-9]|[\xc3-\xd3]|\\+u0[0-4]")
+_LETTER_BEFORE = lazy_compile(rb"(?:(?<!\\)[A-Za-z0-9]|[\xc3-\xd3][\x80-\xbf]|\\u0[0-4]\w\w)\Z")
+_OTHER_ESCAPE_BEFORE = lazy_compile(rb"(?:\\u(?!0[0-4])\w{4}|%[0-7][0-9A-F])\Z")
+_LETTER_AFTER = lazy_compile(rb"[A-Za-z0-9]|[\xc3-\xd3]|\\+u0[0-4]")
 # One word beside these is part of a key, a path, an identifier or base64.
-_JOINED_AFTER = re.compile(rb'[_+/=]|-\w|\.\w|\\*":')
-_DECIMAL_BEFORE = re.compile(rb"[0-9][.-]\Z")
+_JOINED_AFTER = lazy_compile(rb'[_+/=]|-\w|\.\w|\\*":')
+_DECIMAL_BEFORE = lazy_compile(rb"[0-9][.-]\Z")
 
 
 def followed(kind: str, value: str) -> Iterator[str]:
@@ -58,6 +58,11 @@ def is_distinctive(kind: str, value: str) -> bool:
     if kind == "location":
         return re.fullmatch(r"[-+]?\d+\.\d{4,}", value) is not None
     return len(value) >= 6 and len(set(value)) > 2
+
+
+def is_numbered_street(text: str) -> bool:
+    """Return whether a short CJK text is a street with a house number, such as 庞街6号."""
+    return re.fullmatch(r"[^\W\d]{2,}\d+[号號番]", text) is not None
 
 
 def spellings(kind: str, value: str) -> set[bytes]:

@@ -15,13 +15,14 @@ from calltape_proxy.config.schema import Config
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.plugins.kinds import Detector, PluginError
-from calltape_proxy.privacy import envelope
+from calltape_proxy.privacy import envelope, mirror
 from calltape_proxy.privacy.credentials import in_command, in_config, in_header, in_url
 from calltape_proxy.privacy.key import Key
 from calltape_proxy.privacy.placeholder import PLACEHOLDER, named
 from calltape_proxy.protocols.message import as_utf8
 from calltape_proxy.runtime import log
 from calltape_proxy.values import pointer
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 if TYPE_CHECKING:
     from calltape_proxy.privacy.rewrite import Replace
@@ -29,14 +30,14 @@ if TYPE_CHECKING:
 
 WITHHELD: Final = "[withheld: this could not be scanned for private values]"
 _SEAL: Final = object()
-_WRAPPED_HEADER = re.compile(r"=\?base64\?([A-Za-z0-9+/=]*)\?=", re.IGNORECASE)
+_WRAPPED_HEADER = lazy_compile(r"=\?base64\?([A-Za-z0-9+/=]*)\?=", re.IGNORECASE)
 _SCHEMAS = {"inputSchema", "outputSchema"}
 _ID_HEADERS = ("mcp-session-id", "last-event-id", "content-length")
 _MAX_CACHED_HEADS = 256
 _MAX_CACHED_HEAD_SIZE = 16384
-_KEY_BEGINS = re.compile(r"-----BEGIN[A-Z0-9 ]{0,24} PRIVATE KEY")
-_KEY_LINE = re.compile(r"[A-Za-z0-9+/=]{16,}|(?<!\S)[A-Za-z0-9+/=]+(?=\s*$)")
-_KEY_CONTINUES = re.compile(r"[A-Za-z0-9+/=]{16}|(?:Proc-Type|DEK-Info|Version|Comment):|^\s*$")
+_KEY_BEGINS = lazy_compile(r"-----BEGIN[A-Z0-9 ]{0,24} PRIVATE KEY")
+_KEY_LINE = lazy_compile(r"[A-Za-z0-9+/=]{16,}|(?<!\S)[A-Za-z0-9+/=]+(?=\s*$)")
+_KEY_CONTINUES = lazy_compile(r"[A-Za-z0-9+/=]{16}|(?:Proc-Type|DEK-Info|Version|Comment):|^\s*$")
 
 
 class Redacted:
@@ -91,11 +92,17 @@ class _Rewriters:
         if catalogue:
             masked = self._catalogue(value, *catalogue)
         else:
-            new = self.everything.json(raw)
+            new = self._json(value, raw)
             if new is raw or envelope.is_intact(value, new):
                 return new
             masked = jsontext.parse(new)
         return jsontext.dump(envelope.restore(value, masked, strings=False))
+
+    def _json(self, value: Json, raw: bytes) -> bytes:
+        may_repeat_data = type(value) is dict and "result" in value
+        if may_repeat_data and not self.scanner.is_surveyed(raw) and not self.scanner.looks_across_strings:
+            return mirror.rewrite_once(value, raw, self.everything.json) or self.everything.json(raw)
+        return self.everything.json(raw)
 
     def _catalogue(self, value: Json, place: str, tools: list[Json]) -> Json:
         """In a tool's definition, a field named `password` and an example address are no one's data."""

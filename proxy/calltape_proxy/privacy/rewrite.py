@@ -2,7 +2,6 @@
 
 import base64
 import binascii
-import re
 from bisect import bisect_right
 from collections.abc import Callable
 
@@ -10,7 +9,8 @@ from calltape_proxy.model import jsontext
 from calltape_proxy.privacy.hits import MARK, PROBE, Hit, decode, encode, settle, splice
 from calltape_proxy.privacy.scanner import Scanner, Search
 from calltape_proxy.values import payloads
-from calltape_proxy.values.byte_regex import Pattern, Span
+from calltape_proxy.values.byte_regex import LazyPattern, Span
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 Edit = tuple[int, int, bytes]
 # Given a hit and the bytes that it covers: the text to put there, or None to leave them.
@@ -20,12 +20,12 @@ _MAX_ROUNDS = 4
 _BACKSLASH, _QUOTE = b'\\"'
 _EDGES = b' "\\\r\n\t,:;<>()[]{}'
 _OUTSIDE_STRINGS = b"0123456789.,:eE+-[]{} \t\r\ntruefalsn"
-_GROUPED = re.compile(rb"[0-9][ -][0-9]")
-_SCALAR = re.compile(rb"[0-9A-Za-z.+-]+")
+_GROUPED = lazy_compile(rb"[0-9][ -][0-9]")
+_SCALAR = lazy_compile(rb"[0-9A-Za-z.+-]+")
 _SCALAR_BYTES = b"0123456789.eE+-truefalsn"
-_OPENS_JSON = re.compile(rb'(?:\xef\xbb\xbf)?\s*[\[{"]')
-_FIELD_BEFORE = re.compile(rb'": ?\Z')
-_BLOB = Pattern(rb'"(?:blob|data)": ?"(?:[A-Za-z0-9+/]|\\[nr/])+=*(?:\\[nr])*"')
+_OPENS_JSON = lazy_compile(rb'(?:\xef\xbb\xbf)?\s*[\[{"]')
+_FIELD_BEFORE = lazy_compile(rb'": ?\Z')
+_BLOB = LazyPattern(rb'"(?:blob|data)": ?"(?:[A-Za-z0-9+/]|\\[nr/])+=*(?:\\[nr])*"')
 
 
 def placeholder_of(hit: Hit, _: bytes) -> str:

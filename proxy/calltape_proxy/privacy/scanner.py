@@ -25,17 +25,20 @@ from calltape_proxy.privacy.names import is_bare_name
 from calltape_proxy.privacy.placeholder import KINDS, PLACEHOLDER_BYTES, named
 from calltape_proxy.privacy.triggers import Triggers
 from calltape_proxy.privacy.value_variants import Known
-from calltape_proxy.values.byte_regex import Pattern, PatternSet
+from calltape_proxy.values.byte_regex import LazyPattern, Pattern, PatternSet
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 if TYPE_CHECKING:
     from calltape_proxy.privacy.structure import Structure
 
 MAX_LAYERS = 10
+_MAX_SURVEYED = 64
+_MAX_SURVEYED_SIZE = 4096
 # The order of the hints in the pattern set. Those of the detectors come after these.
 _ESCAPED, _WRAPPED, _BASE64, _HEX, _FIELDS, _FIRST_DETECTOR = range(6)
-_INSIDE_ESCAPE = re.compile(rb"%[0-9A-Fa-f]{2}|\\u[0-9A-Fa-f]{4}|\\x[0-9A-Fa-f]{2}|&#?\w{1,8};")
-_BACKSLASHES = Pattern(rb'\\[^"]*')
-_CONTENT = re.compile(rb"[A-Za-z0-9\x80-\xff]")
+_INSIDE_ESCAPE = lazy_compile(rb"%[0-9A-Fa-f]{2}|\\u[0-9A-Fa-f]{4}|\\x[0-9A-Fa-f]{2}|&#?\w{1,8};")
+_BACKSLASHES = LazyPattern(rb'\\[^"]*')
+_CONTENT = lazy_compile(rb"[A-Za-z0-9\x80-\xff]")
 _LEARNED_KINDS = frozenset(["secret", *VERSION_2_KINDS])
 # Where one of these has the same span as a labelled value, its check digits or shape say more than the label.
 _SELF_EVIDENT_KINDS = ("email", "iban", "ssn", "ip")
@@ -90,6 +93,10 @@ class Scanner:
             hints + [_checked_hint(detector) for detector in detectors],
             apart=[index for index, detector in self._detectors.items() if detector in FROM_DATA],
         )
+        teaching = [index for index, detector in self._detectors.items() if detector.name in _LEARNED_KINDS]
+        self._teaching_hints = frozenset([*range(_FIRST_DETECTOR), *teaching])
+        # The hints in each of the latest messages in which `may_teach` found no personal label, until they are scanned.
+        self._surveyed: dict[bytes, list[int]] = {}
         self._declared = {value: named(name) for name, value in declared.items()}
         fixed = [Known(value, name, named(name), DECLARED, math.inf) for name, value in declared.items()]
         fixed += [self._known("secret", value) for value in secrets if can_be_masked(value)]
@@ -124,12 +131,25 @@ class Scanner:
 
     def may_teach(self, data: bytes) -> bool:
         """Return False if a scan would find at most values that show what they are, such as emails. It is quick."""
-        for index in self._hints.present(data):
-            detector = self._detectors.get(index)
-            if index <= _FIELDS or (detector and detector.name in _LEARNED_KINDS):
-                return True
+        data = data.strip()
+        present = self._hints.present(data)
+        if not self._teaching_hints.isdisjoint(present) or self._triggers.marks(data):
+            return True
+        if len(data) <= _MAX_SURVEYED_SIZE:
+            if len(self._surveyed) >= _MAX_SURVEYED:
+                self._surveyed.clear()
+            self._surveyed[data] = present
         copies: list[Hit] = []
-        return bool(self._triggers.marks(data) or self.known.find(data, copies) or copies)
+        return bool(self.known.find(data, copies) or copies)
+
+    def is_surveyed(self, data: bytes) -> bool:
+        """Return whether `may_teach` has done most of the work of scanning these very bytes."""
+        return len(data) <= _MAX_SURVEYED_SIZE and data in self._surveyed
+
+    @property
+    def looks_across_strings(self) -> bool:
+        """Whether something that is looked for may hold a quote, so that the spacing of JSON could hide it."""
+        return self._needs_decoded_strings or self.known.has_quote
 
     def scan(self, data: bytes, search: Search, *, json: bool = False) -> list[Hit]:
         """Return every hit, in no order. Hits may overlap.
@@ -149,7 +169,11 @@ class Scanner:
         return hits
 
     def _scan(self, data: bytes, search: Search, state: "_State", depth: int, has_records: bool = True) -> list[Hit]:
-        present = self._hints.present(data)
+        present = self._surveyed.pop(data, None) if len(data) <= _MAX_SURVEYED_SIZE else None
+        if present:
+            has_records = False
+        else:
+            present = self._hints.present(data)
         has_hint = len(present) > 1
         hits: list[Hit] = []
         kinds = search.kinds

@@ -6,46 +6,61 @@ import tomllib
 from collections import Counter
 from collections.abc import Iterator
 from functools import cache
-from itertools import pairwise
+from itertools import chain, pairwise
 from pathlib import Path
 
 from calltape_proxy.privacy.names import field_kind, names_id, names_key
-from calltape_proxy.values.byte_regex import EDGE, Pattern, Span, after_edge, alternatives
+from calltape_proxy.values.byte_regex import EDGE, LazyPattern, PatternSet, Span, after_edge, alternatives
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 _TABLES = tomllib.loads(Path(__file__).with_name("key_shapes.toml").read_text("utf-8"))
 SHAPES: dict[str, str] = _TABLES["shapes"]
-_STARTS = [
-    re.sub(r"\{\d+,?\d*\}.*", "", shape).encode() for name, shape in SHAPES.items() if name not in _TABLES["hints"]
-]
+_HINTS: dict[str, str] = _TABLES["hints"]
+_STARTS = {name: re.sub(r"\{\d+,?\d*\}.*", "", shape).encode() for name, shape in SHAPES.items() if name not in _HINTS}
 SHAPES_HINT = b"%b(?:%b)|%b" % (
     EDGE,
-    alternatives([start[:1], start[1:]] if start[:2].isalnum() else [start] for start in _STARTS),
-    "|".join(_TABLES["hints"].values()).encode(),
+    alternatives([start[:1], start[1:]] if start[:2].isalnum() else [start] for start in _STARTS.values()),
+    "|".join(_HINTS.values()).encode(),
 )
+# All the shapes together take megabytes once compiled, so a text that hints at only a few is searched for each of them.
+_MAX_SEPARATE_SEARCHES = 4
 
-PROSE = re.compile(rb"[A-Za-z][a-z]*(?:[/-][a-z]+)*\.?")
-_FIELD_BEFORE = re.compile(rb"([A-Za-z_]{1,40})\\*\": ?\\*\"\Z")
-_BASE64_BEFORE = re.compile(rb"[A-Za-z0-9+/]{24}[+/]\Z")
+PROSE = lazy_compile(rb"[A-Za-z][a-z]*(?:[/-][a-z]+)*\.?")
+_FIELD_BEFORE = lazy_compile(rb"([A-Za-z_]{1,40})\\*\": ?\\*\"\Z")
+_BASE64_BEFORE = lazy_compile(rb"[A-Za-z0-9+/]{24}[+/]\Z")
 
 _SEPARATOR = rb"""(?:[\\"'`*]* *(?:[:=]|=>|\xef\xbc\x9a) *| +(?:is |was )?)[\\"'`*]*"""
 _KEY_WORD = rb"(?i:key|pat|token|secret|credential)"
 KEYED_HINT = _KEY_WORD + _SEPARATOR + rb"[\w+/-]{12}"
-_KEYED = Pattern(_KEY_WORD + _SEPARATOR + rb"[\w+/.~-]{16,}=*")
-_KEYED_PARTS = re.compile(rb"%b(%b)(.+)" % (_KEY_WORD, _SEPARATOR))
-_NAME_BEFORE = re.compile(rb"(?:(?<!\\)[A-Za-z0-9]+[ _.-]?){0,3}\Z")
-_UUID = re.compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
-_FILE_OR_HOST = re.compile(r"\.[a-z]{2,5}$|^[./]|/[a-z]{3,}/")
+_KEYED = LazyPattern(_KEY_WORD + _SEPARATOR + rb"[\w+/.~-]{16,}=*")
+_KEYED_PARTS = lazy_compile(rb"%b(%b)(.+)" % (_KEY_WORD, _SEPARATOR))
+_NAME_BEFORE = lazy_compile(rb"(?:(?<!\\)[A-Za-z0-9]+[ _.-]?){0,3}\Z")
+_UUID = lazy_compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
+_FILE_OR_HOST = lazy_compile(r"\.[a-z]{2,5}$|^[./]|/[a-z]{3,}/")
 _MIN_ENTROPY = 3.0
 
 
 @cache
-def _shapes() -> Pattern:
-    return Pattern(b"%b(?:%b)" % (EDGE, "|".join(SHAPES.values()).encode()))
+def _hint_of_each_shape() -> PatternSet:
+    return PatternSet([EDGE + _STARTS[name] if name in _STARTS else _HINTS[name].encode() for name in SHAPES])
+
+
+@cache
+def _any_of(*shapes: str) -> LazyPattern:
+    return LazyPattern(b"%b(?:%b)" % (EDGE, "|".join(shapes).encode()))
+
+
+def _matches(data: bytes) -> Iterator[Span]:
+    shapes = list(SHAPES.values())
+    hinted = [shapes[index] for index in _hint_of_each_shape().present(data) if index < len(shapes)]
+    if len(hinted) > _MAX_SEPARATE_SEARCHES:
+        return _any_of(*shapes).spans(data)
+    return chain.from_iterable(_any_of(shape).spans(data) for shape in hinted)
 
 
 def shaped(data: bytes) -> Iterator[Span]:
     """Yield the span of each key that has a provider's shape."""
-    for start, end in _shapes().spans(data):
+    for start, end in _matches(data):
         start = after_edge(data, start)
         if _is_signed_cursor(data, start) or PROSE.fullmatch(data, start, end):
             continue

@@ -6,19 +6,23 @@ Each function takes the text of a cell. `open_ended` says that nothing marks its
 import re
 
 from calltape_proxy.privacy import vocabulary
+from calltape_proxy.privacy.phrases import is_numbered_street
 from calltape_proxy.privacy.terms import VALUES, has_cjk
 from calltape_proxy.values.byte_regex import Span
+from calltape_proxy.values.lazy_regex import lazy_compile
 
-_NOT_IN_NAME = re.compile(r"""[0-9_/\\@<>{}\[\]=:;|$%#*+!?&\n\t，。：；、]|\w\(|\.[a-z]{2,4}$|^\W""")
-_NAME_WORD = re.compile(r"""[^\s0-9_/\\@<>{}\[\]()=:;,|"`$%#*+!?&，。：；、（）「」]++""")
-_MESSAGE = re.compile(r"(?i)\b(?:this field|is required|must (?:be|not)|may not|cannot be|invalid|not provided|e\.g\.)")
-_CODE = re.compile(r"[{}\[\]<>=$`\\]|\w\(\S*[_.\"']|\w\([a-z)]|\|\||&&|\w\($|\w_\w|://|@|^[/~.(%]|::|\w\.\w+\(")
-_SENTENCE_END = re.compile(
+_NOT_IN_NAME = lazy_compile(r"""[0-9_/\\@<>{}\[\]=:;|$%#*+!?&\n\t，。：；、]|\w\(|\.[a-z]{2,4}$|^\W""")
+_NAME_WORD = lazy_compile(r"""[^\s0-9_/\\@<>{}\[\]()=:;,|"`$%#*+!?&，。：；、（）「」]++""")
+_MESSAGE = lazy_compile(
+    r"(?i)\b(?:this field|is required|must (?:be|not)|may not|cannot be|invalid|not provided|e\.g\.)"
+)
+_CODE = lazy_compile(r"[{}\[\]<>=$`\\]|\w\(\S*[_.\"']|\w\([a-z)]|\|\||&&|\w\($|\w_\w|://|@|^[/~.(%]|::|\w\.\w+\(")
+_SENTENCE_END = lazy_compile(
     r"(?<=\w{5})\. (?=[A-Z][a-z']* [a-z]{2})|(?<=\d{3})\. |[。；!?]| \| | - [a-z]|，(?![0-9])|\s#\s"
 )
-_LOWER_CASE_RUN = re.compile(r"(?<!\S)(?:[a-z]+,? ){4}")
-_ADDRESS_LINE = re.compile(r"\r?\n[ \t]*+([^\n\r:：=|\0]{2,64}+)(?=[\r\n]|\Z)")
-_POSTAL_CODE = re.compile(r"\d{4}|\b[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}\b|\b[A-Z]\d[A-Z] ?\d[A-Z]\d\b")
+_LOWER_CASE_RUN = lazy_compile(r"(?<!\S)(?:[a-z]+,? ){4}")
+_ADDRESS_LINE = lazy_compile(r"\r?\n[ \t]*+([^\n\r:：=|\0]{2,64}+)(?=[\r\n]|\Z)")
+_POSTAL_CODE = lazy_compile(r"\d{4}|\b[A-Z]{1,2}\d[A-Z\d]? ?\d[A-Z]{2}\b|\b[A-Z]\d[A-Z] ?\d[A-Z]\d\b")
 _MONTH = r"[^\W\d_]{3,10}\.?"
 DATE = (
     r"\d{4}[-/.]\d\d?[-/.]\d\d?|\d\d?[-/.]\d\d?[-/.]\d{2,4}|(?:19|20)\d\d[01]\d[0-3]\d(?!\d)"
@@ -26,20 +30,20 @@ DATE = (
     rf"|\d\d?(?:st|nd|rd|th|er|\.)?[ -](?:de |of )?{_MONTH},?[ -](?:de )?\d{{4}}"
     rf"|{_MONTH} \d\d?(?:st|nd|rd|th)?,? \d{{4}}"
 )
-_DATE = re.compile(DATE)
-_EPOCH = re.compile(r"-?\d{8,13}")
+_DATE = lazy_compile(DATE)
+_EPOCH = lazy_compile(r"-?\d{8,13}")
 IDENTIFIER = (
     r"(?:[A-Z]{1,4}[ -]?)?[A-Za-z]{0,6}\d[A-Za-z\d]*+"
     r"(?:[./-][A-Z\d]++| \d++[A-Z\d]*+| [A-Z](?![\w']| [a-z]))*+(?:\([\dA]\))?"
 )
-_IDENTIFIER = re.compile(IDENTIFIER)
+_IDENTIFIER = lazy_compile(IDENTIFIER)
 # Some documents' numbers can be all letters. Unlike a status such as VERIFIED, they cannot be pronounced.
-_LETTER_CODE = re.compile(r"(?=.*[B-DF-HJ-NP-TV-XZ]{4})[A-Z]{9}")
-_NOT_IDENTIFIER = re.compile(r"\d+\.\d+|\d{4}-\d\d-\d\d.*|0x.*")
-_DIGIT_GROUPS = re.compile(r"[+(（]{0,2}\d(?:[ ()（）./-]{0,3}\d)++(?: ?(?:x|ext\.? ?|#|轉|转)\d{1,6})?")
-_COORDINATE = re.compile(r"(?<![\w.])[-+]?(\d{1,3})\.(\d++)(?![\w.])")
-_DEGREES = re.compile(r"""\d{1,3}° ?\d\d?['′] ?[\d.]+["″]? ?[NSEW]""")
-_CAMEL_CASE = re.compile(r"[a-z]{4}[A-Z]|[A-Z]{3}[a-z]{2}|^(?!Mac)[A-Z][a-z]{2,}[A-Z]\w+$")
+_LETTER_CODE = lazy_compile(r"(?=.*[B-DF-HJ-NP-TV-XZ]{4})[A-Z]{9}")
+_NOT_IDENTIFIER = lazy_compile(r"\d+\.\d+|\d{4}-\d\d-\d\d.*|0x.*")
+_DIGIT_GROUPS = lazy_compile(r"[+(（]{0,2}\d(?:[ ()（）./-]{0,3}\d)++(?: ?(?:x|ext\.? ?|#|轉|转)\d{1,6})?")
+_COORDINATE = lazy_compile(r"(?<![\w.])[-+]?(\d{1,3})\.(\d++)(?![\w.])")
+_DEGREES = lazy_compile(r"""\d{1,3}° ?\d\d?['′] ?[\d.]+["″]? ?[NSEW]""")
+_CAMEL_CASE = lazy_compile(r"[a-z]{4}[A-Z]|[A-Z]{3}[a-z]{2}|^(?!Mac)[A-Z][a-z]{2,}[A-Z]\w+$")
 _MAX_NAME_WORDS = 8
 
 
@@ -145,11 +149,6 @@ def address(text: str, open_ended: bool) -> Span | None:
         return span if not open_ended or not text.islower() or text[0].isdigit() else None
     capitalised = sum(word[0].isupper() for word in parts)
     return span if capitalised >= 2 and capitalised * 2 >= len(parts) and len(parts) >= 3 else None
-
-
-def is_numbered_street(text: str) -> bool:
-    """Return whether a short CJK text is a street with a house number, such as 庞街6号."""
-    return re.fullmatch(r"[^\W\d]{2,}\d+[号號番]", text) is not None
 
 
 def address_end(text: str, end: int) -> int:

@@ -1,6 +1,5 @@
 """Finds the values that a field, column, tag or label marks as personal or secret, in any layout."""
 
-import re
 from collections.abc import Iterator, Sequence
 
 from calltape_proxy.privacy import names, phrases, shapes, vocabulary
@@ -10,10 +9,11 @@ from calltape_proxy.privacy.nesting import RecordSearch
 from calltape_proxy.privacy.placeholder import OPENING
 from calltape_proxy.privacy.triggers import Triggers
 from calltape_proxy.values.cells import Cell, Table, by_column, is_header_key
+from calltape_proxy.values.lazy_regex import lazy_compile
 
-_EMAIL = re.compile(r"[^\s@]{1,64}@[\w.-]+\.\w+|\[private:\w*email[\w:]*\]")
-_DECORATED = re.compile(r"""(?:\*\*:?|：|\| |\]: |name=["'][\w-]+["']>|<[Vv]alue>) *`?\Z""")
-_US_SSN = re.compile(r"\d{3}[ -]?\d\d[ -]?\d{4}")
+_EMAIL = lazy_compile(r"[^\s@]{1,64}@[\w.-]+\.\w+|\[private:\w*email[\w:]*\]")
+_DECORATED = lazy_compile(r"""(?:\*\*:?|：|\| |\]: |name=["'][\w-]+["']>|<[Vv]alue>) *`?\Z""")
+_US_SSN = lazy_compile(r"\d{3}[ -]?\d\d[ -]?\d{4}")
 _VOTING_KINDS = ("name", "address")
 _MIN_ROWS_TO_VOTE = 3
 

@@ -2,7 +2,6 @@
 
 import base64
 import json
-import re
 import string
 import unicodedata
 from collections.abc import Iterator
@@ -11,16 +10,17 @@ from msgspec import Struct
 
 from calltape_proxy.privacy.escapes import readings
 from calltape_proxy.privacy.hits import DECLARED, encode
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 # A skeleton drops whatever escaping and regrouping add or change. A control character folds to its escape's letter.
 DROPPED = b' +-._/()"\\'
 _FOLD = bytes.maketrans(string.ascii_uppercase.encode() + b"\n\r\t\b\f+", string.ascii_lowercase.encode() + b"nrtbf ")
 # Base64 of fewer bytes than this may not be recognised as text, so it is searched for by name.
 SELF_EVIDENT = 14
-_NUMBER = re.compile(rb"[0-9 +()./-]+")
-_GROUPED = re.compile(rb"[A-Za-z0-9]++(?:(?:[ +()._-]|\\*+/){1,3}+[A-Za-z0-9]++)*+")
-_SHORT_GROUPED = re.compile(rb"[0-9]+(?:[ +-][0-9]{2,})*")
-_ID = re.compile(rb"[0-9a-fA-F]{12}|[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}")
+_NUMBER = lazy_compile(rb"[0-9 +()./-]+")
+_GROUPED = lazy_compile(rb"[A-Za-z0-9]++(?:(?:[ +()._-]|\\*+/){1,3}+[A-Za-z0-9]++)*+")
+_SHORT_GROUPED = lazy_compile(rb"[0-9]+(?:[ +-][0-9]{2,})*")
+_ID = lazy_compile(rb"[0-9a-fA-F]{12}|[0-9a-fA-F]{4}-[0-9a-fA-F]{4}-[0-9a-fA-F]{4}")
 _HEX = string.hexdigits.encode() + b"-"
 
 

@@ -1,18 +1,18 @@
 """What a label says about its value, in any language under `languages/` and in any naming style."""
 
-import re
 import unicodedata
 from functools import lru_cache
 from typing import NamedTuple
 
 from calltape_proxy.privacy.names import field_kind
 from calltape_proxy.privacy.terms import FIELDS
+from calltape_proxy.values.lazy_regex import lazy_compile
 from calltape_proxy.values.words import words
 
-_ACCENTS = re.compile("[\u0300-\u036f]")
-_IN_BRACKETS = re.compile(r"\(.*?\)")
+_ACCENTS = lazy_compile("[\u0300-\u036f]")
+_IN_BRACKETS = lazy_compile(r"\(.*?\)")
 # SQL names a computed column by its expression. These functions keep the column's values.
-_SQL_CALL = re.compile(r"(?i)(?:min|max|lower|upper|trim|any_value|first|last|distinct)\(([\w.]+)\)")
+_SQL_CALL = lazy_compile(r"(?i)(?:min|max|lower|upper|trim|any_value|first|last|distinct)\(([\w.]+)\)")
 _UMLAUTS = str.maketrans({"ä": "ae", "ö": "oe", "ü": "ue"})
 _NUMBERED_ROLES = ("national_id", "ssn", "passport", "bank_account", "phone", "card")
 _CONTEXT_ROLES = ("thing_field", "content", "wrapper", "purpose", "filler", "numbering")

@@ -1,6 +1,9 @@
 """RE2 over bytes: linear time on any input, and the interpreter lock is released while it runs."""
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cached_property
+from itertools import groupby
+from operator import itemgetter
 
 import re2
 
@@ -11,6 +14,7 @@ EDGE = rb"(?:\\[nrt]|\b)"
 
 _NEVER = rb"[^\x00-\xff]"
 _BACKSLASH = ord("\\")
+_UNANCHORED = re2._Anchor.UNANCHORED
 
 
 def after_edge(data: bytes, start: int) -> int:
@@ -27,30 +31,32 @@ def _options(*, utf8: bool) -> "re2.Options":
     return options
 
 
-class Pattern:
-    """A compiled pattern. It reads one byte as one character, unless `utf8` is set."""
+class LazyPattern:
+    """A pattern that is compiled on first use. It reads one byte as one character, unless `utf8` is set."""
 
     def __init__(self, source: bytes, *, utf8: bool = False) -> None:
-        """Raises ValueError, with RE2's reason, for a pattern that is not valid."""
         self.source = source
+        self._utf8 = utf8
+
+    @cached_property
+    def _match(self) -> Callable[[object, bytes, int, int], list[Span]]:
+        return self._compile()
+
+    def _compile(self) -> Callable[[object, bytes, int, int], list[Span]]:
         try:
-            self._compiled = re2.compile(source, _options(utf8=utf8))
+            compiled = re2.compile(self.source, _options(utf8=self._utf8))
         except re2.error as error:
             reason = error.args[0]
             raise ValueError(reason.decode(errors="replace") if isinstance(reason, bytes) else reason) from None
-        # The binding's private matcher takes half the time for each match. A release that renames it is only slower.
-        try:
-            self._match = self._compiled._regexp.Match
-            self._unanchored = re2._Anchor.UNANCHORED
-        except AttributeError:
-            self._match = self._match_with_public_api
-            self._unanchored = None
+        # The binding's private matcher takes half the time for each match.
+        match: Callable[[object, bytes, int, int], list[Span]] = compiled._regexp.Match
+        return match
 
     def spans(self, data: bytes) -> Iterator[Span]:
         """Yield the start and end of each match that is not empty."""
-        position, size = 0, len(data)
+        match, position, size = self._match, 0, len(data)
         while position < size:
-            start, end = self._match(self._unanchored, data, position, size)[0]
+            start, end = match(_UNANCHORED, data, position, size)[0]
             if start < 0:
                 return
             if end > start:
@@ -59,9 +65,13 @@ class Pattern:
             else:
                 position = end + 1
 
-    def _match_with_public_api(self, _anchor: object, data: bytes, start: int, end: int) -> list[Span]:
-        found = self._compiled.search(data, start, end)
-        return [found.span() if found else (-1, -1)]
+
+class Pattern(LazyPattern):
+    """A pattern that is compiled at once. Raises ValueError, with RE2's reason, if it is not valid."""
+
+    def __init__(self, source: bytes, *, utf8: bool = False) -> None:
+        super().__init__(source, utf8=utf8)
+        self._match = self._compile()
 
 
 class PatternSet:
@@ -90,19 +100,21 @@ class PatternSet:
         return found
 
 
-def alternatives(options: Iterable[Sequence[bytes]]) -> bytes:
+def alternatives(options: Iterable[list[bytes]]) -> bytes:
     """Return a pattern for any of the options, each a sequence of patterns, with common beginnings written once.
 
     RE2 builds its automaton while it searches, and each new state costs as much as there are branches to try.
     """
-    branches: dict[bytes, list[Sequence[bytes]]] = {}
-    may_end = False
-    for option in options:
-        if option:
-            branches.setdefault(option[0], []).append(option[1:])
-        else:
-            may_end = True
-    patterns = [
-        first + (b"".join(rests[0]) if len(rests) == 1 else alternatives(rests)) for first, rests in branches.items()
-    ]
-    return b"(?:%b)%b" % (b"|".join(sorted(patterns)), b"?" if may_end else b"")
+    return _alternatives(sorted(options), 0)
+
+
+def _alternatives(options: Sequence[Sequence[bytes]], depth: int) -> bytes:
+    """The options are sorted, and the same up to `depth`."""
+    longer = [option for option in options if len(option) > depth]
+    patterns = []
+    for first, group in groupby(longer, itemgetter(depth)):
+        same = list(group)
+        patterns.append(b"".join(same[0][depth:]) if len(same) == 1 else first + _alternatives(same, depth + 1))
+    if len(longer) < len(options):
+        return b"(?:%b)?" % b"|".join(patterns)
+    return patterns[0] if depth and len(patterns) == 1 else b"(?:%b)" % b"|".join(patterns)

@@ -1,23 +1,23 @@
 """What the readers of data in text return: values with their labels and their positions."""
 
-import re
 from collections.abc import Iterator
 
 from calltape_proxy.model.sensitive import SensitiveStruct
+from calltape_proxy.values.lazy_regex import lazy_compile
 
-_LABEL = re.compile(r"[*`_#\ufeff]*+[^\W\d](?:[\w .#/*`'’°º?・（）-]|\([\w *%$/.]*+\))*+|#|")
+_LABEL = lazy_compile(r"[*`_#\ufeff]*+[^\W\d](?:[\w .#/*`'’°º?・（）-]|\([\w *%$/.]*+\))*+|#|")
 _MAX_LABEL_LENGTH = 64
 _MAX_LABEL_WORDS = 6
 _MAX_PARENTS = 4
 _MAX_TITLE_ROWS = 2
 _MAX_LIST_COLUMN = 64
 _MAX_HEADING_LENGTH = 128
-_HEADER_KEY = re.compile(r"(?i)cols|headers?|fields|keys|row_?type|columns|column_?(?:names|headers|info|metadata)")
-_ABOUT_RESULT = re.compile(r"(?i).*(?:schema|meta_?data|manifest)")
+_HEADER_KEY = lazy_compile(r"(?i)cols|headers?|fields|keys|row_?type|columns|column_?(?:names|headers|info|metadata)")
+_ABOUT_RESULT = lazy_compile(r"(?i).*(?:schema|meta_?data|manifest)")
 TYPED_KEY = r"[SNv]|(?i:(?:string|varchar|integer|long|double|number|timestamp)_?value)|\$date|\$number[A-Z][a-z]+"
 """The key in an object that only states the type of one value, as in `{"S": "Ann"}` and `{"stringValue": "Ann"}`."""
-_TYPED_KEY = re.compile(TYPED_KEY)
-_AFTER_HEADING = re.compile(r"[\s\u2190-\u21ff\u25b2-\u25c5:：]++\Z")
+_TYPED_KEY = lazy_compile(TYPED_KEY)
+_AFTER_HEADING = lazy_compile(r"[\s\u2190-\u21ff\u25b2-\u25c5:：]++\Z")
 _PAIR_PREFIXES = ("", "meta_", "option_", "attribute_", "field_", "property_", "setting_")
 _PAIR_KEYS = frozenset(
     ["label", "field", "title", "column", "question", "attribute"]
@@ -25,7 +25,7 @@ _PAIR_KEYS = frozenset(
 )
 _VALUE_KEYS = frozenset(["answer", "val"] + [prefix + "value" for prefix in _PAIR_PREFIXES])
 # A form spells a list of pairs as `tags.1.key` and `tags.1.value`, or `tags[1][key]`.
-_NUMBERED_PART = re.compile(r"(?i)(.*[0-9])[.\[\]]+(?:(name|key)|value(?:\.[a-z]*value)?)\]?")
+_NUMBERED_PART = lazy_compile(r"(?i)(.*[0-9])[.\[\]]+(?:(name|key)|value(?:\.[a-z]*value)?)\]?")
 
 
 class Cell(SensitiveStruct, eq=True):

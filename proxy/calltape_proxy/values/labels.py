@@ -5,18 +5,19 @@ from collections.abc import Iterator
 from urllib.parse import unquote_plus
 
 from calltape_proxy.values.cells import Cell, Group
+from calltape_proxy.values.lazy_regex import lazy_compile
 
-_LINE = re.compile(r"[^\r\n\0]*+(?:\r\n?|[\n\0]|\Z)")
+_LINE = lazy_compile(r"[^\r\n\0]*+(?:\r\n?|[\n\0]|\Z)")
 # A word in square brackets is matched only so that a colon inside it is passed over.
-_SEPARATOR = re.compile(
+_SEPARATOR = lazy_compile(
     r"\[[^\s\[\]]*+\]|(?:(?<=[^\W\d])|(?<=[^\W\d][\d)）])|(?<=[^\W\d][ _]\d)|(?<=[a-z][)）.]))"
     r"""(?P<sign>(?:\*\*|["'`](?: \[[\w=]++\])*+)? *+(?:：|:(?![/:=])|=(?![=>~]))(?:\*\*(?=\s|$))?)[ \t\u3000]*+"""
 )
-_LABEL_REVERSED = re.compile(r"(?:[\w/'’°º#・-]|\.(?=\w)|(?<=\w) (?=\w)|^\.|^[)）][\w ]{1,16}[(（] ?)++")
+_LABEL_REVERSED = lazy_compile(r"(?:[\w/'’°º#・-]|\.(?=\w)|(?<=\w) (?=\w)|^\.|^[)）][\w ]{1,16}[(（] ?)++")
 _MAX_LABEL_LENGTH = 48
-_BULLET = re.compile(r"\s*+(?:(?:[-*•+]|\d{1,4}[.)])\s++)?")
-_QUOTED = re.compile(r""""([^"]*+)"|'((?:[^']|'(?=\w))*+)'|「([^」]*+)」|`([^`]*+)`|\*\*([^*]++)\*\*""")
-_TWO_COLUMNS = re.compile(r"\s*+\|? *+\**+([^\W\d][\w .'/-]{0,47}+)\**+ *+[|\t] *+([^|\t]*+)\|?\s*+")
+_BULLET = lazy_compile(r"\s*+(?:(?:[-*•+]|\d{1,4}[.)])\s++)?")
+_QUOTED = lazy_compile(r""""([^"]*+)"|'((?:[^']|'(?=\w))*+)'|「([^」]*+)」|`([^`]*+)`|\*\*([^*]++)\*\*""")
+_TWO_COLUMNS = lazy_compile(r"\s*+\|? *+\**+([^\W\d][\w .'/-]{0,47}+)\**+ *+[|\t] *+([^|\t]*+)\|?\s*+")
 _TRAILING = " \t\u3000,;|&，；、*(（\"'"
 
 

@@ -10,33 +10,34 @@ import msgspec
 from calltape_proxy.model import jsontext
 from calltape_proxy.values.cells import TYPED_KEY, Cell, Group, Table
 from calltape_proxy.values.focus import EVERYTHING, Focus
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 _DOUBLE = r'[^"\\\n]*+(?:\\.[^"\\\n]*+)*+'
 _SINGLE = r"(?:[^'\\\n]++|\\.|'')*+"
-_OPENING = re.compile(
+_OPENING = lazy_compile(
     r"""\{\s*+(?:u?["']|\w++\s*+:\s*+["'0-9{\[])|\[\s*+[\[{("']|(?<![\w.])[\w.]++\(\s*+\w++=["'0-9]"""
 )
-_TOKEN = re.compile(
+_TOKEN = lazy_compile(
     rf"""(?:"(?P<double>{_DOUBLE})"?|[ub]?'(?P<single>{_SINGLE})'?|(?P<word>[\w.+-]++))"""
     r"(?:(?P<separator>\s*+(?:=>|:|=))|(?P<call>\())?|(?P<open>[\[{(])|(?P<close>[\]})])"
 )
 _FLAT = rf"""[^"'{{}}]++|"{_DOUBLE}"|'{_SINGLE}'"""
 # An object with up to two levels of others inside it.
-_OBJECT = re.compile(rf"\{{(?:{_FLAT}|\{{(?:{_FLAT}|\{{(?:{_FLAT})*+\}})*+\}})*+\}}")
-_OBJECTS = re.compile(rf"(?:{_OBJECT.pattern}[,\s]*+)++")
+_OBJECT = lazy_compile(rf"\{{(?:{_FLAT}|\{{(?:{_FLAT}|\{{(?:{_FLAT})*+\}})*+\}})*+\}}")
+_OBJECTS = lazy_compile(rf"(?:{_OBJECT.pattern}[,\s]*+)++")
 # A typed value, or a row of them. Its label may be far away, in a header.
-_TYPED = re.compile(rf"""\{{\s*+(?:["']\w++["']:\s*+\[\s*+\{{\s*+)?["'](?:{TYPED_KEY}|isNull|booleanValue)["']""")
+_TYPED = lazy_compile(rf"""\{{\s*+(?:["']\w++["']:\s*+\[\s*+\{{\s*+)?["'](?:{TYPED_KEY}|isNull|booleanValue)["']""")
 _LONG_RUN = 1024
 _JSON_WINDOW = 32768
 _MAX_NESTED_ENDS = 4
-_WHOLE_STRING = re.compile(rf'\s*+"({_DOUBLE})"\s*+')
-_NUMBER = re.compile(r"[-+]?[0-9][0-9.eE+-]*")
-_DATE_ARGUMENTS = re.compile(r"[0-9]{4}, ?[0-9]{1,2}, ?[0-9]{1,2}[0-9, ]*+\)")
-_WRAPPED_STRING = re.compile(r"'([^'\\\n]*+)'\)")
-_ESCAPE = re.compile(r"(\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9A-Fa-f]{4}|x[0-9A-Fa-f]{2}|.))")
+_WHOLE_STRING = lazy_compile(rf'\s*+"({_DOUBLE})"\s*+')
+_NUMBER = lazy_compile(r"[-+]?[0-9][0-9.eE+-]*")
+_DATE_ARGUMENTS = lazy_compile(r"[0-9]{4}, ?[0-9]{1,2}, ?[0-9]{1,2}[0-9, ]*+\)")
+_WRAPPED_STRING = lazy_compile(r"'([^'\\\n]*+)'\)")
+_ESCAPE = lazy_compile(r"(\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9A-Fa-f]{4}|x[0-9A-Fa-f]{2}|.))")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
-_INSERT = re.compile(r"(?i)\binto\s++([\w.`\"]++)\s*+\(([^()]{1,2000}+)\)\s*+values\s*+(?=\()")
-_NEXT_ROW = re.compile(r"\s*+,\s*+(?=\()")
+_INSERT = lazy_compile(r"(?i)\binto\s++([\w.`\"]++)\s*+\(([^()]{1,2000}+)\)\s*+values\s*+(?=\()")
+_NEXT_ROW = lazy_compile(r"\s*+,\s*+(?=\()")
 
 
 def literals(text: str, focus: Focus = EVERYTHING) -> Iterator[tuple[Group, int, int]]:

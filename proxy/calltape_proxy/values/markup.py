@@ -4,14 +4,15 @@ import html
 import re
 
 from calltape_proxy.values.cells import Cell, Group, is_label
+from calltape_proxy.values.lazy_regex import lazy_compile
 
-_TAG = re.compile(r"<(/?)(?:[\w.-]++:)?([^\W\d][\w.-]*+)((?:\s[^<>]*+)?/?)>")
-_ATTRIBUTE = re.compile(r"""(?<![\w.-])([\w.-]++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)')""")
-_CONTENT = re.compile(r"\s*+(?:<!\[CDATA\[([^<]*?)\]\]>\s*+|([^<]*+))</")
+_TAG = lazy_compile(r"<(/?)(?:[\w.-]++:)?([^\W\d][\w.-]*+)((?:\s[^<>]*+)?/?)>")
+_ATTRIBUTE = lazy_compile(r"""(?<![\w.-])([\w.-]++)\s*+=\s*+(?:"([^"]*+)"|'([^']*+)')""")
+_CONTENT = lazy_compile(r"\s*+(?:<!\[CDATA\[([^<]*?)\]\]>\s*+|([^<]*+))</")
 # The rows and cells of an HTML table have no labels, as in a list of lists.
 _UNLABELLED = frozenset(["tr", "td", "th"])
-_CELL_END = re.compile(r"(?i)</?(?:[\w.-]++:)?(?:t[dhr]|d[dlt]|table|tbody|thead|tfoot)(?![\w.:-])")
-_TEXT_RUN = re.compile(r">\s*+([^<>]++)")
+_CELL_END = lazy_compile(r"(?i)</?(?:[\w.-]++:)?(?:t[dhr]|d[dlt]|table|tbody|thead|tfoot)(?![\w.:-])")
+_TEXT_RUN = lazy_compile(r">\s*+([^<>]++)")
 _IGNORED = frozenset(["thead", "tbody", "tfoot", "br", "hr"])
 _MAX_UNCLOSED = 8
 

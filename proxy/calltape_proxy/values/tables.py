@@ -6,16 +6,19 @@ from collections.abc import Callable, Iterator
 
 from calltape_proxy.values.cells import Cell, Table, is_label
 from calltape_proxy.values.focus import EVERYTHING, Focus
+from calltape_proxy.values.lazy_regex import lazy_compile
 
 IsHeader = Callable[[tuple[str, ...]], bool]
 
 _BARS = "|│┃║"
-_BAR = re.compile(rf"(?<!\\)[{_BARS}]")
-_RULER = re.compile(r"[ \t|+:\u2500-\u257f]*+(?:[-=][-=+|: \t]*+)?\r?\n?")
-_SPACED = re.compile(r"\S++(?: \S++)*+")
-_DASHES = re.compile(r"[-=]++")
+_BAR = lazy_compile(rf"(?<!\\)[{_BARS}]")
+_RULER = lazy_compile(r"[ \t|+:\u2500-\u257f]*+(?:[-=][-=+|: \t]*+)?\r?\n?")
+_SPACED = lazy_compile(r"\S++(?: \S++)*+")
+_DASHES = lazy_compile(r"[-=]++")
 _FIELDS = {
-    delimiter: re.compile(rf' *+(?:"((?:[^"]++|"")*+)" *+(?![^{delimiter}\r\n])|([^{delimiter}\r\n]*+))({delimiter})?')
+    delimiter: lazy_compile(
+        rf' *+(?:"((?:[^"]++|"")*+)" *+(?![^{delimiter}\r\n])|([^{delimiter}\r\n]*+))({delimiter})?'
+    )
     for delimiter in ",;\t"
 }
 _MAX_HEADER_LENGTH = 8192

@@ -18,8 +18,3 @@ def words(name: str, *, attach_digits: bool = False, other_scripts: bool = False
     if other_scripts:
         pattern += r"|[^\W\x00-\x7f]"
     return tuple(word.lower() for word in re.findall(pattern, name))
-
-
-def snake_case(name: str) -> str:
-    """Return one spelling for `orderId`, `Order-ID` and `order_id`."""
-    return "_".join(words(name, attach_digits=True, other_scripts=True))

@@ -1,17 +1,12 @@
-from types import SimpleNamespace
-
 import pytest
-import re2
 
-from calltape_proxy.values import byte_regex
+from calltape_proxy.values.byte_regex import LazyPattern, Pattern
 
 
-@pytest.mark.parametrize("has_private_api", [True, False])
+@pytest.mark.parametrize("make", [Pattern, LazyPattern])
 @pytest.mark.parametrize(
     ("source", "spans"),
     [(rb"[0-9]+", [(1, 3), (4, 5)]), (rb"[0-9]*", [(1, 3), (4, 5)]), (rb"\b[0-9]", [(4, 5)]), (rb"z", [])],
 )
-def test_spans_do_not_depend_on_the_private_api_of_re2(monkeypatch, has_private_api, source, spans):
-    if not has_private_api:
-        monkeypatch.setattr(byte_regex, "re2", SimpleNamespace(compile=re2.compile, Options=re2.Options))
-    assert list(byte_regex.Pattern(source).spans(b"a12 3\xff")) == spans
+def test_spans_are_the_matches_that_are_not_empty(make, source, spans):
+    assert list(make(source).spans(b"a12 3\xff")) == spans

@@ -8,7 +8,7 @@ import pytest
 from calltape_proxy.runtime import invisible
 from calltape_proxy.values import jsonc, payloads
 from calltape_proxy.values.urls import is_http_url
-from calltape_proxy.values.words import snake_case, words
+from calltape_proxy.values.words import words
 
 
 @pytest.mark.parametrize(
@@ -24,7 +24,7 @@ from calltape_proxy.values.words import snake_case, words
 )
 def test_words(name, parts, snake):
     assert words(name) == parts
-    assert snake_case(name) == snake
+    assert "_".join(words(name, attach_digits=True, other_scripts=True)) == snake
 
 
 @pytest.mark.parametrize(
