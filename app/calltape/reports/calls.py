@@ -1,6 +1,7 @@
 """Calls, as `show --json` gives them, made ready to draw: their places on a timeline, and their results' parts."""
 
 import re
+import time
 from collections.abc import Collection, Mapping, Sequence
 from statistics import median_high
 from typing import NamedTuple
@@ -8,6 +9,7 @@ from typing import NamedTuple
 from calltape.reports.formats import seconds
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
+from calltape_proxy.model.records import SessionRecord
 from calltape_proxy.model.result import Result
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
 
@@ -16,6 +18,7 @@ _BASE64 = re.compile("[A-Za-z0-9+/=]+")
 _MAX_PICTURE_LENGTH = 2 << 20
 _MAX_PICTURES = 4
 _MIN_BAR_WIDTH = 2
+_OPEN_FOR = 600  # seconds; after that, a call with no end is taken to have lost its proxy
 
 
 class Bar(NamedTuple):
@@ -38,6 +41,14 @@ class Placeholders(NamedTuple):
 
     masked: list[str]  # the agent saw these as they stand
     seen: list[str]  # the agent saw the values behind these
+
+
+def state_of(call: Mapping[str, Json], session: SessionRecord) -> str:
+    """Return a call's outcome, or "open" while it is under way. The tape has such a call as `uncertain`."""
+    is_unfinished = call["outcome"] == "uncertain" and call["duration_ms"] is None
+    if is_unfinished and session.ended is None and time.time() - seconds(call["started"]) < _OPEN_FOR:
+        return "open"
+    return str(call["outcome"])
 
 
 def timeline(calls: Sequence[Mapping[str, Json]]) -> list[Bar]:

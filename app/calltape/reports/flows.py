@@ -1,9 +1,9 @@
-"""Lays out the audit's picture: where values came from, what kind they were, and whom they went to."""
+"""An audit's findings as a picture and as routes: where values came from, their kind, and whom they went to."""
 
 import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -62,6 +62,35 @@ class Picture(NamedTuple):
     left_out: int
 
 
+@dataclass
+class Route:
+    """The findings about values that one tool showed, and that the agent passed on to one place."""
+
+    source: str
+    target: str
+    findings: list[Mapping[str, Json]] = field(default_factory=list)
+    origins: list[Mapping[str, Json]] = field(default_factory=list)  # the places in the source that showed them
+
+    @property
+    def outcome(self) -> str:
+        """The worst outcome among the findings."""
+        return min((str(finding["outcome"]) for finding in self.findings), key=_rank)
+
+
+def routes(findings: Sequence[Mapping[str, Json]]) -> list[Route]:
+    """Return the routes of the values that travelled, the worst first, and among equals those to a service."""
+    found: dict[tuple[str, str], Route] = {}
+    for finding in sorted(findings, key=lambda finding: finding["direction"] != "to-service"):
+        for origin in finding.get("sources") or []:
+            ends = _tool_name(origin), _target(finding)
+            route = found.setdefault(ends, Route(*ends))
+            if not route.findings or route.findings[-1] is not finding:
+                route.findings.append(finding)
+            if all(known["path"] != origin["path"] for known in route.origins):
+                route.origins.append(origin)
+    return sorted(found.values(), key=lambda route: _rank(route.outcome))
+
+
 def picture(findings: Sequence[Mapping[str, Json]]) -> Picture:
     """Lay out the worst and most frequent flows among an audit's findings, as its JSON gives them."""
     counts: Counter[Flow] = Counter()
@@ -98,8 +127,13 @@ def _flows(finding: Mapping[str, Json]) -> list[Flow]:
         target = "the agent"
     else:
         sources = list(dict.fromkeys(map(_tool_name, finding.get("sources") or []))) or ["the agent"]
-        target = {"in-answer": "the final answer", "to-model": "the model"}.get(str(direction), _tool_name(finding))
+        target = _target(finding)
     return [Flow(source, str(finding.get("kind")), target, str(finding.get("outcome"))) for source in sources]
+
+
+def _target(finding: Mapping[str, Json]) -> str:
+    parties = {"in-answer": "the final answer", "to-model": "the model"}
+    return parties.get(str(finding.get("direction")), _tool_name(finding))
 
 
 def _tool_name(place: Mapping[str, Json]) -> str:

@@ -15,7 +15,7 @@ _TONES = {
     "good": ("ok", "pass", "approve", "masked", "added"),
     "bad": ("error", "denied", "deny", "fail", "exposed", "duplicate", "removed"),
     "warn": ("held", "expired", "uncertain", "unknown", "fault", "warning", "changed"),
-    "info": ("blocked", "open"),
+    "info": ("blocked", "open", "measured"),
 }
 
 

@@ -3,7 +3,7 @@
 import base64
 import hashlib
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from functools import cache
 from pathlib import Path
 from typing import Any, Literal
@@ -14,7 +14,7 @@ from markupsafe import Markup
 from calltape.reports import calls, confusion, flows, formats, sides, text, tree
 from calltape_proxy.model.jsontext import Json
 
-Kind = Literal["run", "eval", "audit", "check", "probe", "session"]
+Kind = Literal["run", "eval", "audit", "check", "probe", "coverage", "session", "locked"]
 STYLE = Path(__file__).with_name("static") / "style.css"
 
 
@@ -43,16 +43,26 @@ def templates(*directories: Path) -> Environment:
     environment.filters.update(
         formats.FILTERS, marked=text.marked, brief=text.brief, literal=text.literal, gist=calls.gist
     )
+    environment.filters["in_groups"] = _in_groups
     environment.globals.update(
         tree=tree.tree,
         picture=flows.picture,
         sides=sides.sides,
+        from_unified=sides.from_unified,
         timeline=calls.timeline,
         reply=calls.reply,
         placeholders=calls.placeholders,
         confusion=confusion.table,
     )
     return environment
+
+
+def _in_groups(rows: Iterable[Mapping[str, Json]], key: str) -> list[tuple[Json, list[Mapping[str, Json]]]]:
+    """Like Jinja's `groupby`, but the groups keep the order of their first rows."""
+    groups: dict[Json, list[Mapping[str, Json]]] = {}
+    for row in rows:
+        groups.setdefault(row[key], []).append(row)
+    return list(groups.items())
 
 
 def render(kind: Kind, report: Json) -> str:
@@ -65,11 +75,19 @@ def render(kind: Kind, report: Json) -> str:
 
 def render_in_pieces(kind: Kind, report: Json) -> Iterator[str]:
     """Yield the text of `render` as it is made."""
-    style = STYLE.read_text("utf-8")
-    digest = base64.b64encode(hashlib.sha256(style.encode()).digest()).decode()
-    policy = f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none'; form-action 'none'"
     page = _shared().get_template("report.html")
-    return page.generate(kind=kind, report=report, style=Markup(style), policy=policy, now=time.time())
+    return page.generate(kind=kind, report=report, style=Markup(_style()), policy=policy(), now=time.time())
+
+
+def policy() -> str:
+    """Return the content security policy of a one-file page, which admits only its own style."""
+    digest = base64.b64encode(hashlib.sha256(_style().encode()).digest()).decode()
+    return f"default-src 'none'; style-src 'sha256-{digest}'; img-src data:; base-uri 'none'; form-action 'none'"
+
+
+@cache
+def _style() -> str:
+    return STYLE.read_text("utf-8")
 
 
 @cache

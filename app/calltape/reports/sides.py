@@ -34,6 +34,19 @@ def sides(before: Json, after: Json) -> list[Row]:
     return rows
 
 
+def from_unified(lines: Iterable[str]) -> list[Row]:
+    """Return the rows for the lines of a unified diff, each of which starts with a sign and a space."""
+    rows = []
+    for is_changed, group in groupby(lines, lambda line: line.startswith(("-", "+"))):
+        stretch = list(group)
+        if is_changed:
+            removed, added = ([line[2:] for line in stretch if line[0] == sign] for sign in "-+")
+            rows += [Row("changed", old, new) for old, new in zip_longest(removed, added)]
+        else:
+            rows += [_unchanged(line[2:]) for line in stretch]
+    return rows
+
+
 def _or_missing(value: Json) -> Json:
     return MISSING if value is None else value
 

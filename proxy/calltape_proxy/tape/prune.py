@@ -14,6 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from calltape_proxy.config.schema import Retention
 from calltape_proxy.tape import kept_inputs, reader, seals, space, task_state, upkeep
 from calltape_proxy.tape.database import Tape
+from calltape_proxy.tape.index.storage import forget_sessions
 from calltape_proxy.tape.learned import erase_copies
 from calltape_proxy.tape.reports import screenshots
 from calltape_proxy.tape.schema import call_records, grants, holds, learned, messages, remnants, reports, sessions
@@ -198,6 +199,7 @@ async def _remove_sessions(tape: Tape, rows: list[Row], altered: list[str]) -> l
     async with tape.write() as connection:
         rows = await _unchanged(connection, rows)
         ids = [row["id"] for row in rows]
+        await forget_sessions(tape, connection, ids)
         for table in (messages, call_records, holds, grants, learned, remnants):
             await connection.execute(delete(table).where(table.c.session.in_(ids)))
         await connection.execute(delete(sessions).where(sessions.c.id.in_(ids)))

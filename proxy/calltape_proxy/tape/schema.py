@@ -211,6 +211,49 @@ upkeep = Table(
     Column("seal", Text, nullable=False),
 )
 
+# The console derives the tables below from the calls, and no proxy writes to them. See tape/index.
+index_blocks = Table(
+    "index_blocks",
+    metadata,
+    Column("last", _Serial, primary_key=True, autoincrement=False),  # the id of its last call, which names the block
+    Column("first", BigInteger, nullable=False),
+    Column("has_holds", Boolean, nullable=False),
+    Column("phrases", Text, nullable=False),  # each distinct short string in its calls
+    Column("words", Text, nullable=False),  # each distinct word of the longer ones
+)
+
+# A block is out of date once one of these calls no longer has this seal.
+index_watched = Table(
+    "index_watched",
+    metadata,
+    Column("block", BigInteger, primary_key=True, autoincrement=False),
+    Column("call", BigInteger, primary_key=True, autoincrement=False),
+    Column("seal", Text, nullable=False),
+)
+
+index_counts = Table(
+    "index_counts",
+    metadata,
+    Column("block", BigInteger, primary_key=True, autoincrement=False),
+    Column("tool", Text, primary_key=True),
+    Column("outcome", Text, primary_key=True),
+    Column("calls", Integer, nullable=False),
+    Column("durations", Text, nullable=False),
+)
+
+index_tools = Table(
+    "index_tools",
+    metadata,
+    Column("id", Text, primary_key=True),
+    Column("origin", Text, nullable=False),
+    Column("service", Text, nullable=False),
+    Column("identity", Text),
+    Column("name", Text, nullable=False),
+    Column("class", Text, nullable=False),
+    Column("outcomes", Text, nullable=False),
+    Column("durations", Text, nullable=False),
+)
+
 
 def create(connection: Connection) -> None:
     """Create the tables of a new tape, as every migration in turn would leave them."""

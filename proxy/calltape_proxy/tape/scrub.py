@@ -17,6 +17,7 @@ from calltape_proxy.privacy.recall import Recall
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import learned, reader, rows, schema, seals, space, stored, task_state, upkeep
 from calltape_proxy.tape.database import Tape
+from calltape_proxy.tape.index.storage import forget_everything
 from calltape_proxy.tape.prune import is_open
 from calltape_proxy.tape.reredact import RecordRedactor
 from calltape_proxy.tape.seals import Row
@@ -65,6 +66,7 @@ async def scrub(tape: Tape, redactor: Redactor, *, dry_run: bool = False) -> Scr
             await upkeep.log(tape, connection, "scrub", detail)
     async with tape.write() as connection:
         await learned.erase_copies(connection, older_than=COPY_LIFETIME if result.open else 0)
+        await forget_everything(tape, connection)
     # Also when nothing changed, which finishes a scrub that was interrupted.
     await space.drop_unused_bodies(tape)
     result.erased = await space.rewrite(tape)

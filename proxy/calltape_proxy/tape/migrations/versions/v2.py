@@ -1,4 +1,4 @@
-"""Adds tasks, a service's identity to sessions and grants, and the proxy's side of an answer to holds."""
+"""Adds tasks, a service's identity, the proxy's side of an answer to holds, and the console's index."""
 
 from alembic import op
 from sqlalchemy import BigInteger, Boolean, Column, Double, Integer, LargeBinary, Text, text
@@ -42,3 +42,40 @@ def upgrade() -> None:
         sqlite_autoincrement=True,
     )
     op.create_index("task_state_by_name", "task_state", ["task", "name"])
+    _create_index_tables()
+
+
+def _create_index_tables() -> None:
+    op.create_table(
+        "index_blocks",
+        Column("last", BigInteger().with_variant(Integer, "sqlite"), primary_key=True, autoincrement=False),
+        Column("first", BigInteger, nullable=False),
+        Column("has_holds", Boolean, nullable=False),
+        Column("phrases", Text, nullable=False),
+        Column("words", Text, nullable=False),
+    )
+    op.create_table(
+        "index_watched",
+        Column("block", BigInteger, primary_key=True, autoincrement=False),
+        Column("call", BigInteger, primary_key=True, autoincrement=False),
+        Column("seal", Text, nullable=False),
+    )
+    op.create_table(
+        "index_counts",
+        Column("block", BigInteger, primary_key=True, autoincrement=False),
+        Column("tool", Text, primary_key=True),
+        Column("outcome", Text, primary_key=True),
+        Column("calls", Integer, nullable=False),
+        Column("durations", Text, nullable=False),
+    )
+    op.create_table(
+        "index_tools",
+        Column("id", Text, primary_key=True),
+        Column("origin", Text, nullable=False),
+        Column("service", Text, nullable=False),
+        Column("identity", Text),
+        Column("name", Text, nullable=False),
+        Column("class", Text, nullable=False),
+        Column("outcomes", Text, nullable=False),
+        Column("durations", Text, nullable=False),
+    )
