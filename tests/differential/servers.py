@@ -24,11 +24,11 @@ def nginx(ws, server_block):
     return _started(ws, [require_program("nginx"), "-p", folder, "-c", "nginx.conf", "-e", "stderr"], port)
 
 
-def uvicorn(ws, source):
+def uvicorn(ws, source, *more_options):
     """`source` defines an ASGI application named `app`."""
     port = free_port()
     (ws.folder / "served.py").write_text(source)
-    options = ["--port", port, "--lifespan", "off", "--log-level", "critical"]
+    options = ["--port", port, "--lifespan", "off", "--log-level", "critical", *more_options]
     return _started(ws, [sys.executable, "-m", "uvicorn", "served:app", *options], port)
 
 

@@ -38,6 +38,7 @@ _STATUS_LINE = re.compile(rb"(?is)HTTP/([0-9](?:\.[0-9])?)[ \t]+([1-9][0-9][0-9]
 _RESPONSE_NAME = re.compile(rb"[!-~][ -~]*")
 _CHUNK_SIZE = re.compile(rb"0*([0-9A-Fa-f]{1,16})[ \t]*(?:;[^\r]*)?\r?")
 _TARGET = re.compile(r"[^\x00-\x20\x7f]+")
+_IDLE_TIMEOUT = re.compile(r"""(?i)\btimeout *= *"?([0-9]+)""")
 _LINE_BREAKS = str.maketrans("\r\n\0", "   ")
 _PHRASES = {status.value: status.phrase for status in HTTPStatus}
 
@@ -312,6 +313,18 @@ def keeps_alive(head: Head) -> bool:
         return head.version == "1.1"
     options = head.tokens("connection")
     return "close" not in options and (head.version == "1.1" or "keep-alive" in options)
+
+
+def declares_no_content(head: Head) -> bool:
+    """Return whether a response is a 204 with no header that hints at a body."""
+    return head.status == 204 and head.get("content-length") in (None, "0") and head.get("transfer-encoding") is None
+
+
+def idle_timeout(head: Head) -> float | None:
+    """Return the seconds for which a response's Keep-Alive says that its connection will be kept."""
+    announced = head.get("keep-alive")
+    found = _IDLE_TIMEOUT.search(announced) if announced else None
+    return float(found[1]) if found else None
 
 
 def connection_options(head: Head) -> set[str]:

@@ -161,6 +161,15 @@ def has_hung_up(descriptor: int) -> bool:
     return any(events & ended for _, events in poller.poll(0))
 
 
+def is_readable(socket: int) -> bool:
+    """Return whether a socket has data, an end or an error waiting to be read."""
+    if not POSIX:
+        return bool(select.select([socket], [], [], 0)[0])
+    poller = select.poll()
+    poller.register(socket, select.POLLIN)
+    return bool(poller.poll(0))
+
+
 def user_name() -> str:
     """Return the login name of the user, or "unknown" if the system has none."""
     try:

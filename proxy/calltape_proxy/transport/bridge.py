@@ -13,7 +13,7 @@ from calltape_proxy.protocols.message import UNREADABLE, Head, Item, Message
 from calltape_proxy.protocols.service import Emit, Link, discard
 from calltape_proxy.protocols.urls import redirect_target, request_target
 from calltape_proxy.transport.cookies import Cookies
-from calltape_proxy.transport.http_service import HttpService, response_head
+from calltape_proxy.transport.http_service import Answered, HttpService, response_head
 from calltape_proxy.transport.legacy import LegacyService, status_error
 
 _MAX_REDIRECTS = 4
@@ -48,10 +48,6 @@ class _Progress:
         retry = event.field(b"retry") or ""
         if retry.isdecimal():
             self.retry = min(60, int(retry[:9]) / 1000)
-
-
-class _Answered(Exception):
-    """Ends a stream that the service keeps open after its reply."""
 
 
 class Bridge:
@@ -272,8 +268,7 @@ class Bridge:
         for _ in range(_MAX_REDIRECTS):
             progress.rejection = None
             request = self._cookies.added_to(Head([*fixed, *headers.items()], method, self._target))
-            with contextlib.suppress(_Answered):
-                await self._http.exchange(message.carried(request), receive)
+            await self._http.exchange(message.carried(request), receive)
             rejection = progress.rejection_head
             if rejection is None or rejection.status not in (307, 308):
                 return
@@ -308,7 +303,7 @@ class Bridge:
         item.streamed = False
         await reply(item)
         if was_waiting and not progress.unanswered and item.event:
-            raise _Answered
+            raise Answered
 
 
 def _is_transient(status: int) -> bool:

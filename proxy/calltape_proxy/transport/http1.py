@@ -3,11 +3,15 @@
 A general HTTP client takes several times as much CPU for each request, which a relay cannot afford.
 """
 
+import asyncio
+import ssl
+import time
 from collections.abc import Awaitable, Callable, Iterator
 
 from calltape_proxy.protocols import codings, framing
 from calltape_proxy.protocols.framing import HOP_BY_HOP, Body, ChunkedBody, Malformed
 from calltape_proxy.protocols.message import Head, Interim
+from calltape_proxy.runtime import system
 from calltape_proxy.transport.stream import Stream
 
 OnInterim = Callable[[Interim], Awaitable[None]]
@@ -33,6 +37,10 @@ class Http1(Stream):
     def __init__(self, *, busy: bool = False) -> None:
         super().__init__()
         self.idle_since = 0.0
+        self.closed_at = 0.0
+        self.tls: ssl.SSLObject | None = None
+        self.is_kept = False  # it has been idle after a response
+        self.idle_timeout: float | None = None  # as the last response announced it
         self.answered = False  # some of a response to the present request has arrived
         self.switched = False  # it no longer carries HTTP
         self._head = Head([])
@@ -58,7 +66,10 @@ class Http1(Stream):
             raise Broken(str(error)) from None
         self.switched = head.status == 101
         # Some servers send a body where none belongs, which must not pass for the next response.
-        self._keep_alive = framing.keeps_alive(head) and framing.has_body(method, head.status)
+        self._keep_alive = framing.keeps_alive(head) and (
+            framing.has_body(method, head.status) or framing.declares_no_content(head)
+        )
+        self.idle_timeout = framing.idle_timeout(head)
         self._head, self._body = _end_to_end(head), body
         return self._head
 
@@ -85,14 +96,27 @@ class Http1(Stream):
 
     def set_idle(self) -> None:
         """Wait for another request. Whatever arrives before that ends the connection."""
+        self.idle_since = time.monotonic()
+        self.is_kept = self.answered
         self._busy = False
         self.resume_reading()
+
+    def is_quiet(self) -> bool:
+        """Return whether an idle connection is open, with nothing on its socket that the event loop has yet to see."""
+        if self.at_eof or self.transport.is_closing():
+            return False
+        return not system.is_readable(self.transport.get_extra_info("socket").fileno())
 
     def close(self) -> None:
         """Close the connection at once, dropping whatever is unread."""
         self.closed = True
+        self.closed_at = self.closed_at or time.monotonic()
         if not (self.switched and self.transport.is_closing()):  # a tunnel may still be sending its last bytes
             self.transport.abort()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self.tls = transport.get_extra_info("ssl_object")
 
     def data_received(self, data: bytes) -> None:
         if self._busy:
@@ -103,6 +127,10 @@ class Http1(Stream):
 
     def eof_received(self) -> bool:
         return super().eof_received() and self._busy
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        self.closed_at = self.closed_at or time.monotonic()
+        super().connection_lost(exc)
 
     async def _read_head(self, method: str) -> tuple[Head, Body]:
         while True:

@@ -19,6 +19,10 @@ from calltape_proxy.transport.upstream import Credentials, Response, Upstream
 _STREAM_AFTER = 0.05
 
 
+class Answered(Exception):
+    """Raised by the receiver of a stream that has all it wants. The service may or may not be about to end it."""
+
+
 class _McpResponses:
     """How responses are read from an MCP service, whose bodies and events are JSON-RPC messages."""
 
@@ -98,6 +102,8 @@ class HttpService:
                 await self._events(response, reply, protocol)
             else:
                 await self._body(response, reply, protocol, head.method)
+        except Answered:
+            response.expects_end = True
         except codings.Undecodable as error:
             raise ServiceError(f"The service's reply {error}.") from None
         except sse.EventTooLarge:

@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import re
 import ssl
-import time
 from collections.abc import Awaitable, Callable
 from functools import partial
 from typing import Protocol
@@ -17,13 +16,13 @@ from calltape_proxy.protocols import framing, urls
 from calltape_proxy.protocols.message import Head, Headers
 from calltape_proxy.transport import scope
 from calltape_proxy.transport.http1 import Broken, Http1, OnInterim
+from calltape_proxy.transport.pool import Pool
+from calltape_proxy.transport.tls import ClientTls
 
 _NOT_SENT = framing.HOP_BY_HOP | {"host", "expect"}
 _SIGNED_HOST = re.compile(r"SignedHeaders=(?:[\w-]+(?:;|%3B))*host\b")
 _CONNECT_TIMEOUT = 30
 _MAX_REDIRECTS = 4
-_MAX_IDLE = 64
-_IDLE_TIMEOUT = 30.0  # a firewall may drop an idle connection without telling either end
 
 
 class Credentials(Protocol):
@@ -43,6 +42,7 @@ class Response:
         self.head = head
         self.connection = connection
         self.on_read: Callable[[int], Awaitable[None]] | None = None  # is told each piece's size, and may hold it up
+        self.expects_end = False  # the rest of the body is not wanted, and closing need not hang up at once
         self._upstream = upstream
 
     @property
@@ -70,7 +70,10 @@ class Response:
 
     def close(self) -> None:
         """Give the connection back."""
-        self._upstream.release(self.connection)
+        if self.expects_end:
+            self._upstream.pool.release_at_end(self.connection)
+        else:
+            self._upstream.pool.release(self.connection)
 
 
 class Upstream:
@@ -90,10 +93,11 @@ class Upstream:
         self._proxy = network.upstream_proxy(url, settings)
         self._secure = parts.scheme == "https"
         needs_tls = self._secure or settings.ca or (self._proxy or "").startswith("https:")
-        self._tls = network.client_tls_context(settings.ca) if needs_tls else None
+        self._tls = ClientTls(settings.ca) if needs_tls else None
         login = network.configured_headers(self._proxy or "", {})
         self._proxy_headers = [("proxy-authorization", value) for value in login.values()]
-        self._idle: list[Http1] = []
+        # Only TLS makes a connection dear, and only its handshake shows that the service has taken the connection up.
+        self.pool = Pool(self._connect, keeps_spare=self._secure)
 
     def add_endpoint(self, target: str) -> None:
         """Take a legacy server's message endpoint as part of the service, if it lies close enough to its URL."""
@@ -146,28 +150,16 @@ class Upstream:
         """Return a connection on which nothing has been said, through any upstream proxy. Raises ServiceError."""
         return await self._connect(bare=True)
 
-    def release(self, connection: Http1) -> None:
-        """Keep a connection for another request, or close it if it cannot carry one."""
-        if not connection.reusable:
-            connection.close()
-            return
-        connection.set_idle()
-        connection.idle_since = time.monotonic()
-        self._idle.append(connection)
-        if len(self._idle) > _MAX_IDLE:
-            self._idle.pop(0).close()
-
     async def close(self) -> None:
         """Close the idle connections."""
-        while self._idle:
-            self._idle.pop().close()
+        await self.pool.close()
 
     async def _send(
         self, head: Head, body: bytes, credentials: dict[str, str], *, repeatable: bool, on_interim: OnInterim | None
     ) -> Response:
         """A kept connection can die unannounced, and then nobody knows whether the request ran.
 
-        So only a request that is safe to repeat uses one, and is then tried once more. Any other gets a new connection.
+        A request that is safe to repeat is then tried once more. Any other takes only what the pool trusts not to die.
         """
         host = head.get("host") if _signs_host(head) and not credentials else None
         headers = [("host", host or self._host), *credentials.items(), *_forwarded(head, credentials)]
@@ -178,7 +170,7 @@ class Upstream:
             request = framing.write_request(head, target, headers, body)
         except ValueError as error:
             raise ServiceError(f"The request for {self.origin} cannot be sent: {error}.", sent=False) from None
-        idle = self._take_idle() if repeatable else None
+        idle = self.pool.take_for_read() if repeatable else self.pool.take_for_write()
         try:
             if idle:
                 try:
@@ -186,7 +178,10 @@ class Upstream:
                 except Broken as error:
                     if error.problem or idle.answered:
                         raise
-            return await self._send_on(await self._connect(), head.method, request, on_interim)
+                    self.pool.retire(idle)
+                    if not repeatable:
+                        raise
+            return await self._send_on(await self.pool.connect(), head.method, request, on_interim)
         except Broken as error:
             if error.problem:
                 raise ServiceError(f"The service at {self.origin} sent a reply that {error.problem}.") from None
@@ -194,25 +189,20 @@ class Upstream:
 
     async def _send_on(self, connection: Http1, method: str, request: bytes, on_interim: OnInterim | None) -> Response:
         try:
-            return Response(await connection.send(method, request, on_interim), connection, self)
+            head = await connection.send(method, request, on_interim)
         except BaseException:
             connection.close()
             raise
-
-    def _take_idle(self) -> Http1 | None:
-        while self._idle:
-            connection = self._idle.pop()
-            if not connection.closed and time.monotonic() - connection.idle_since < _IDLE_TIMEOUT:
-                return connection
-            connection.close()
-        return None
+        if self._tls and not connection.is_kept:
+            self._tls.remember(connection.tls)
+        return Response(head, connection, self)
 
     async def _connect(self, *, bare: bool = False) -> Http1:
         where = f"the service at {self.origin}"
         scheme, host, port = urls.origin(self._proxy or self._url)
         try:
             async with asyncio.timeout(_CONNECT_TIMEOUT):
-                tls = self._tls if scheme == "https" and (self._proxy or not bare) else None
+                tls = self._tls.context if self._tls and scheme == "https" and (self._proxy or not bare) else None
                 _, connection = await asyncio.get_running_loop().create_connection(
                     partial(Http1, busy=bare), host or "", port or 80, ssl=tls
                 )
@@ -227,6 +217,8 @@ class Upstream:
             problem = f"Cannot connect to {where}. Check that it is running, and its URL."
             if self._proxy:
                 problem = f"The upstream proxy did not connect to {where}. Check --upstream-proxy or HTTPS_PROXY."
+        if self._tls:
+            self._tls.forget()
         raise ServiceError(problem, sent=False)
 
     async def _tunnel(self, plain: Http1, *, bare: bool) -> Http1:
@@ -242,7 +234,7 @@ class Upstream:
             assert self._tls
             inner = Http1()
             transport = await asyncio.get_running_loop().start_tls(
-                plain.transport, inner, self._tls, server_hostname=host
+                plain.transport, inner, self._tls.context, server_hostname=host
             )
         except BaseException:
             plain.close()
