@@ -6,15 +6,16 @@ from pathlib import Path
 import msgspec
 
 from calltape.api.deep import learn_from_recordings, learn_from_tape
-from calltape.api.recordings import SessionRef, is_task, load_task
+from calltape.api.recordings import SessionRef, is_task, spool_task
 from calltape.api.settings import Settings, SettingsSource
-from calltape.api.todays import TodaysRedaction, is_export, source_sessions
+from calltape.api.todays import TodaysRedaction, is_export, spool_sources
 from calltape_oracles.leaks import Audit
 from calltape_oracles.leaks.baseline import Baseline
 from calltape_oracles.leaks.exposure import newer_kinds
 from calltape_oracles.leaks.report import AuditReport, audit_report
 from calltape_oracles.leaks.subject import Subject
 from calltape_proxy.config import typed
+from calltape_proxy.config.redaction import disabled_kinds
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.privacy.origins import digest_of
@@ -23,8 +24,11 @@ from calltape_proxy.runtime import log
 from calltape_proxy.runtime.formatting import counted
 from calltape_proxy.tape import reader
 from calltape_proxy.tape.database import open_tape
+from calltape_proxy.tape.scratch import batches
+from calltape_proxy.tape.spool import in_pages
 
 SUBJECT_KIND = "subject"  # of a subject's value that nothing detects, such as a customer number
+_DIGESTS_AT_ONCE = 2000
 
 
 async def audit_sessions(
@@ -49,7 +53,7 @@ async def audit_sessions(
         raise SetupError("A baseline covers everyone. Give --update or --subject, not both.")
     baseline = _read_baseline(baseline_path, update=update) if baseline_path else None
     settings = source.load(secrets=False)
-    audit = await _collect(source, settings, sessions, since, subject, deep)
+    audit = await collect(source, settings, sessions, since, subject, deep)
 
     newer = newer_kinds(settings.config)
     if baseline_path and update and audit.has_traffic:
@@ -65,7 +69,7 @@ async def audit_sessions(
     return audit_report(audit, baseline, file, newer=newer, incomplete=incomplete)
 
 
-async def _collect(
+async def collect(
     source: SettingsSource,
     settings: Settings,
     sessions: Sequence[SessionRef],
@@ -74,38 +78,58 @@ async def _collect(
     deep: bool = False,
 ) -> Audit:
     """Return an Audit that has taken in the sessions, and the others on the tape that their values came from."""
-    config = settings.config
-    tasks = [(await load_task(source, reference), is_task(reference)) for reference in sessions]
+    tasks = [(await spool_task(source, reference), is_task(reference)) for reference in sessions]
+    recordings = [recording for task, _ in tasks for recording in task.recordings]
     today = TodaysRedaction(settings)
     is_on_tape = not sessions or not all(map(is_export, sessions))
     if is_on_tape:
         await today.load_learned(required=subject is not None)
     if deep:
-        learn_from_recordings([recording for task, _ in tasks for recording in task.recordings], today.redactor)
-    ignored = [kind for kind, is_on in config.redact.kinds.items() if not is_on and kind not in config.redact.fields]
-    for allowed in config.redact.allow:
-        ignored += filter(None, map(digest_of, today.placeholders_of(allowed)))
-    audit = Audit(config.flows, subject=None if subject is None else _subject(today, subject), ignored=ignored)
-
+        learn_from_recordings(in_pages(recordings), today.redactor)
+    audit = new_audit(settings, today, subject)
     for task, is_whole in tasks:
         for recording in task.recordings:
-            audit.add(today.apply(recording), in_task=is_whole)
-    if not sessions:
-        async with open_tape(settings.location) as tape:
+            today.rewrite(recording)
+            audit.add(recording, in_task=is_whole)
+    if not is_on_tape:
+        return audit
+
+    async with open_tape(settings.location, today.redactor.key) as tape:
+        if not sessions:
+            where = reader.Filter(origin="live", since=since)
             if deep:
-                await learn_from_tape(tape, today.redactor, reader.Filter(origin="live", since=since))
-            for session in reversed(await reader.list_sessions(tape, reader.Filter(origin="live", since=since))):
-                audit.add(today.apply(await reader.load(tape, session.id)))
-    # A run's values are its own, even where live traffic had the same ones.
-    is_live = all(recording.session.origin == "live" for task, _ in tasks for recording in task.recordings)
-    if is_on_tape and is_live and (sessions or since is not None):
-        for recording in await source_sessions(settings, audit.values_passed_on(), audit.sessions):
-            audit.add_context(today.apply(recording))
-    audit.add_parts(await today.sources_of(audit.values_passed_on()))
+                await learn_from_tape(tape, today.redactor, where)
+            extents = await reader.list_extents(tape, *where.session_conditions(), *where.time_conditions())
+            async for recording in reader.spools(tape, extents):
+                today.rewrite(recording)
+                audit.add(recording)
+        # A run's values are its own, even where live traffic had the same ones.
+        is_live = all(recording.session.origin == "live" for recording in recordings)
+        if is_live and (sessions or since is not None):
+            async for recording in spool_sources(tape, audit.values_passed_on(), audit.sessions):
+                today.rewrite(recording)
+                audit.add_context(recording)
+        for digests in batches(audit.values_passed_on(), _DIGESTS_AT_ONCE):
+            audit.add_parts(await today.sources_of(tape, digests))
     return audit
 
 
-def _subject(today: TodaysRedaction, value: str) -> Subject:
+def new_audit(settings: Settings, today: TodaysRedaction, subject: str | None = None) -> Audit:
+    """Return an empty audit under today's flows and exemptions."""
+    person = None if subject is None else find_subject(today, subject)
+    return Audit(settings.config.flows, subject=person, ignored=exemptions(settings, today))
+
+
+def exemptions(settings: Settings, today: TodaysRedaction) -> list[str]:
+    """Return the kinds, and the hashes of the values, that today's configuration does not count as private."""
+    ignored = list(disabled_kinds(settings.config.redact))
+    for allowed in settings.config.redact.allow:
+        ignored += filter(None, map(digest_of, today.placeholders_of(allowed)))
+    return ignored
+
+
+def find_subject(today: TodaysRedaction, value: str) -> Subject:
+    """Return the person who has this value. If nothing detects it, `today` learns it. Raises SetupError."""
     value = value.strip()
     if not value:
         raise SetupError("--subject is empty. Give one of the person's values, such as their email.")

@@ -1,21 +1,26 @@
 """Exports a session or a task to a file that can be shared, and imports one."""
 
+import contextlib
+import shutil
+from collections.abc import Iterator
 from functools import partial
 from pathlib import Path
+from typing import IO
 
 from msgspec.structs import replace
 
 from calltape.api.deep import learn_from_recordings
 from calltape.api.destinations import check_destination
-from calltape.api.reading import view_session
-from calltape.api.recordings import SessionRef, is_task, load_task
+from calltape.api.reading import stream_session
+from calltape.api.recordings import SessionRef, is_task, spool_task
 from calltape.api.results import CommandResult
 from calltape.api.settings import Settings, SettingsSource
+from calltape.api.streaming import temporary_file, write_json
 from calltape.api.todays import TodaysRedaction, is_export, tape_key
-from calltape_oracles.leaks import Audit
 from calltape_oracles.leaks.residue import Residue, residue
+from calltape_oracles.leaks.sightings import PassageReader
+from calltape_oracles.leaks.uninspected import opaque_parts
 from calltape_proxy.config.saving import save
-from calltape_proxy.model import jsontext
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.records import MessageRecord, Recording
 from calltape_proxy.model.tasks import ANSWER, PROMPT, Task
@@ -24,18 +29,13 @@ from calltape_proxy.privacy.key import Key
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import importing, merging, reports
 from calltape_proxy.tape.database import open_tape
-from calltape_proxy.tape.exports import (
-    export_text,
-    holds_task,
-    parse_export,
-    parse_task_export,
-    read_export,
-    read_task_export,
-    task_export_text,
-)
+from calltape_proxy.tape.exports import holds_task, spool_task_export, write_export
 from calltape_proxy.tape.reredact import RecordRedactor
+from calltape_proxy.tape.scratch import Scratch, no_room
+from calltape_proxy.tape.spool import AnyRecording, Spool, SpooledTask, in_pages, spooled
 
 NATIVE_FORMAT = "jsonl"
+_SUFFIXES = {NATIVE_FORMAT: (".jsonl",), "har": (".har",), "html": (".html", ".htm")}
 _BINARY_PARTS = ("image", "audio", "blob", "binary")
 
 
@@ -69,11 +69,7 @@ class Exporters:
 
     def __init__(self, settings: Settings) -> None:
         self.redactor = Redactor(tape_key(settings) or Key.random(), settings.config)
-        builtin = (
-            Exporter(NATIVE_FORMAT, partial(export_text, redactor=self.redactor), (".jsonl",)),
-            Exporter("har", _har_text, (".har",)),
-            Exporter("html", _html_text, (".html", ".htm")),
-        )
+        builtin = [Exporter(name, partial(self.render, name=name), suffixes) for name, suffixes in _SUFFIXES.items()]
         self._by_name = settings.config.registry.by_name(Exporter, builtin)
 
     def choose(self, name: str | None, path: Path | None) -> str:
@@ -90,22 +86,50 @@ class Exporters:
 
     def render(self, recording: Recording, name: str) -> str:
         """Return the text of an export. Raises Leftover if a private value is still in it."""
-        if name != NATIVE_FORMAT:
-            # Writing the native format is what redacts a recording again, so the others start from its result.
-            recording = parse_export(export_text(recording, self.redactor), "The export")
-        text = self._by_name[name].function(recording)
-        RecordRedactor(self.redactor).check_file(text)
-        return text
+        spool = Spool.of(recording)
+        RecordRedactor(self.redactor).rewrite([spool])
+        with self.rendered([spool], None, name) as file:
+            return _text_of(file)
 
-    def render_task(self, task: Task, name: str) -> str:
-        """Return the text of a task's export, as `render` does a session's."""
-        text = task_export_text(task, self.redactor)
+    @contextlib.contextmanager
+    def rendered(self, recordings: list[Spool], task_id: str | None, name: str) -> Iterator[IO[bytes]]:
+        """Yield a temporary file with the export of a redacted task, or without a `task_id` of one session.
+
+        Raises Leftover if a private value is still in it.
+        """
+        record_redactor = RecordRedactor(self.redactor)
+        with temporary_file() as file:
+            try:
+                # Every format is made from what the native one reads back as, since that is what has been checked.
+                written = write_export(file, recordings, task_id, record_redactor)
+                if name != NATIVE_FORMAT:
+                    file.seek(0)
+                    file.truncate()
+                    self._write(file, written, name, is_whole_task=task_id is not None)
+                file.flush()
+            except OSError as error:
+                raise no_room(error) from None
+            record_redactor.check_file(file)
+            file.seek(0)
+            yield file
+
+    def _write(self, file: IO[bytes], task: SpooledTask, name: str, *, is_whole_task: bool) -> None:
         if name == "har":
-            text = _har_text(*parse_task_export(text, "The export").recordings)
-        elif name != NATIVE_FORMAT:
-            text = self._by_name[name].function(_as_one_session(parse_task_export(text, "The export")))
-        RecordRedactor(self.redactor).check_file(text)
-        return text
+            from calltape.reports.har import har
+
+            write_json(file, har(task.recordings))
+            return
+        recording: AnyRecording = _as_one_session(task.load()) if is_whole_task else task.recordings[0]
+        if name == "html":
+            from calltape.reports.html import render_in_pieces
+
+            pieces = render_in_pieces("session", stream_session(spooled(recording)).as_json())
+        else:
+            pieces = iter(
+                [self._by_name[name].function(recording.load() if isinstance(recording, Spool) else recording)]
+            )
+        for piece in pieces:
+            file.write(piece.encode("utf-8", "surrogatepass"))
 
 
 async def export_session(
@@ -116,8 +140,13 @@ async def export_session(
     format_name: str | None,
     screenshots: bool,
     deep: bool = False,
+    keep_text: bool = True,
+    copy_to: IO[bytes] | None = None,
 ) -> ExportResult:
-    """Export a session, and write it to `path` if there is one. `screenshots` copies a run's beside that file."""
+    """Export a session, and write it to `path` if there is one. `screenshots` copies a run's beside that file.
+
+    Without `keep_text`, the result's `text` is empty and the export is never whole in memory. `copy_to` gets it too.
+    """
     settings = source.load()
     exporters = Exporters(settings)
     format_name = exporters.choose(format_name, path)
@@ -127,45 +156,59 @@ async def export_session(
         check_destination(path, settings)
     elif screenshots:
         raise SetupError("--screenshots copies them beside the file, so -o must name one.")
-    task = await load_task(source, session)
+    task = await spool_task(source, session)
+    recordings, task_id = task.recordings, task.id if is_task(session) else None
     today = TodaysRedaction(settings, exporters.redactor)
     if not is_export(session):
         await today.load_learned(required=False)
     if deep:
-        learn_from_recordings(task.recordings, today.redactor)
-    task = replace(task, recordings=[today.apply(recording) for recording in task.recordings])
-    recording, is_whole_task = task.recordings[0], is_task(session)
-    text = exporters.render_task(task, format_name) if is_whole_task else exporters.render(recording, format_name)
-    copies = []
-    if path:
-        save(path, text.encode())
-        if screenshots:
-            copies = await _copy_screenshots(settings, task.record.sessions, path)
-    return ExportResult(
-        session=recording.session.id,
+        learn_from_recordings(in_pages(recordings), today.redactor)
+    record_redactor = RecordRedactor(exporters.redactor)
+    generation = record_redactor.generation
+    changes = sum(map(today.rewrite, recordings))
+    result = ExportResult(
+        session=recordings[0].session.id,
         file=str(path) if path else None,
         format=format_name,
-        calls=sum(len(one.calls) for one in task.recordings),
-        uninspected=sum(map(_count_binary_parts, task.recordings)),
-        personal=residue(task.recordings),
-        task=task.id if is_whole_task else None,
-        text=text,
-        screenshots=copies,
+        calls=sum(len(recording.bare_calls) for recording in recordings),
+        uninspected=_count_binary_parts(recordings),
+        personal=residue(recordings),
+        task=task_id,
+        text="",
+        screenshots=[],
     )
+    if changes or record_redactor.generation != generation:  # what one session taught may have copies in another
+        record_redactor.rewrite(recordings)
+    with exporters.rendered(recordings, task_id, format_name) as file:
+        if path:
+            save(path, file)
+        if copy_to:
+            file.seek(0)
+            shutil.copyfileobj(file, copy_to)
+        if keep_text:
+            result.text = _text_of(file)
+    if path and screenshots:
+        result.screenshots = await _copy_screenshots(settings, [one.session.id for one in recordings], path)
+    return result
 
 
 async def import_session(source: SettingsSource, path: Path) -> ImportResult:
     """Add an exported session or task to the tape. Raises Leftover if a private value would remain in it."""
     settings = source.load()
-    if holds_task(path):
-        task = read_task_export(path)
-        async with open_tape(settings.location, settings.key(), create=True) as tape:
-            task_id, is_new = await importing.add_task(tape, task, Redactor(tape.key, settings.config))
-        return ImportResult(id=task_id, new=is_new, calls=sum(len(one.calls) for one in task.recordings), task=task_id)
-    recording = read_export(path)
+    task = spool_task_export(path)
+    calls = sum(len(recording.bare_calls) for recording in task.recordings)
     async with open_tape(settings.location, settings.key(), create=True) as tape:
-        session_id, is_new = await importing.add(tape, recording, Redactor(tape.key, settings.config))
-    return ImportResult(id=session_id, new=is_new, calls=len(recording.calls))
+        redactor = Redactor(tape.key, settings.config)
+        if holds_task(path):
+            task_id, is_new = await importing.add_task(tape, task, redactor)
+            return ImportResult(id=task_id, new=is_new, calls=calls, task=task_id)
+        session_id, is_new = await importing.add(tape, task.recordings[0], redactor)
+    return ImportResult(id=session_id, new=is_new, calls=calls)
+
+
+def _text_of(file: IO[bytes]) -> str:
+    file.seek(0)
+    return file.read().decode("utf-8", "surrogatepass")
 
 
 def _as_one_session(task: Task) -> Recording:
@@ -188,26 +231,10 @@ def _as_one_session(task: Task) -> Recording:
     return merging.merge([Recording(session=heading, calls=[], messages=notes), *recordings])
 
 
-def _har_text(*recordings: Recording) -> str:
-    from calltape.reports.har import har
-
-    first, *others = map(har, recordings)
-    if others:
-        entries = [entry for document in (first, *others) for entry in document["log"]["entries"]]
-        first["log"]["entries"] = sorted(entries, key=lambda entry: entry["startedDateTime"])
-    return jsontext.dump_text(first, indent=2) + "\n"
-
-
-def _html_text(recording: Recording) -> str:
-    from calltape.reports.html import render
-
-    return render("session", view_session(recording).as_json())
-
-
-def _count_binary_parts(recording: Recording) -> int:
-    audit = Audit()
-    audit.add(recording)
-    return sum(part.count for part in audit.uninspected() if part.what in _BINARY_PARTS)
+def _count_binary_parts(recordings: list[Spool]) -> int:
+    reader = PassageReader(Scratch())
+    passages = (passage for recording in recordings for passage in reader.read(recording, recording.messages))
+    return sum(what in _BINARY_PARTS for passage in passages for what in opaque_parts(passage.message))
 
 
 async def _copy_screenshots(settings: Settings, session_ids: list[str], beside: Path) -> list[str]:

@@ -21,7 +21,7 @@ from calltape_proxy.model.tasks import TaskRecord
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import reader, space, staging, tasks, upkeep
 from calltape_proxy.tape.database import Tape, TapeDamaged, open_tape
-from calltape_proxy.tape.exports import Altered, read_task_export
+from calltape_proxy.tape.exports import Altered, spool_task_export
 from calltape_proxy.tape.failures import TapeUnavailable
 from calltape_proxy.tape.prune import Choice, Pruned, prune
 from calltape_proxy.tape.scrub import scrub
@@ -105,9 +105,9 @@ async def _verify(source: SettingsSource, session: SessionRef | None) -> tuple[V
             raise
         return Verified(problems=problems), []
     if isinstance(found, Path):
-        recordings = read_task_export(found).recordings
+        recordings = spool_task_export(found).recordings
         messages = sum(len(recording.messages) for recording in recordings)
-        return Verified(len(recordings), messages, sum(len(recording.calls) for recording in recordings)), []
+        return Verified(len(recordings), messages, sum(len(recording.bare_calls) for recording in recordings)), []
     ids = set(found.sessions) if isinstance(found, TaskRecord) else {found.id}
     async with open_tape(source.tape_location()) as tape:
         entries = [entry for entry in await upkeep.entries(tape) if ids & set(entry.detail.get("sessions", ()))]

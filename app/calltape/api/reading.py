@@ -1,6 +1,6 @@
 """Lists sessions, and selects calls from one."""
 
-from typing import Any, TypedDict, get_args
+from typing import Any, NamedTuple, TypedDict, get_args
 
 from calltape.api.arguments import Time, check_choice, check_keywords, to_timestamp
 from calltape.api.results import CommandResult
@@ -10,6 +10,8 @@ from calltape_proxy.model.records import CallRecord, MessageRecord, Origin, Reco
 from calltape_proxy.tape import reader
 from calltape_proxy.tape.database import open_tape
 from calltape_proxy.tape.reader import EVERYTHING, Filter
+from calltape_proxy.tape.scratch import Lazy, Scratch, Set
+from calltape_proxy.tape.spool import Spool
 
 
 class SessionView(CommandResult):
@@ -71,14 +73,53 @@ async def list_sessions(source: SettingsSource, where: Filter, limit: int | None
         return await reader.list_sessions(tape, where, limit)
 
 
-def view_session(recording: Recording, where: Filter = EVERYTHING, seq: int | None = None) -> SessionView:
+class SessionStream(NamedTuple):
+    """What a `SessionView` holds, read from a spool each time that it is needed."""
+
+    recording: Spool
+    calls: Lazy[CallRecord]
+    messages: Lazy[MessageRecord]
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what `SessionView.as_json` does, for `write_json` or a template."""
+        return {
+            "session": as_json(self.recording.session),
+            "calls": Lazy(lambda: map(as_json, self.calls)),
+            "messages": Lazy(lambda: map(as_json, self.messages)),
+            "tools": list(self.recording.catalogue().values()),
+        }
+
+
+def stream_session(recording: Spool, where: Filter = EVERYTHING, seq: int | None = None) -> SessionStream:
     """Return the calls that pass the filter, or only call `seq`, with their messages."""
+    if where == EVERYTHING and seq is None:
+        return SessionStream(recording, recording.calls, Lazy(lambda: recording.messages))
+    chosen = Set[int](Scratch())
+    count = 0
+    for call in recording.bare_calls:
+        if seq in (None, call.seq) and where.passes(recording.session, recording.with_content(call)):
+            count += chosen.add(call.seq)
+    if seq is not None and not count:
+        raise _no_such_call(recording.session, seq)
+    return SessionStream(
+        recording,
+        Lazy(lambda: (recording.with_content(call) for call in recording.bare_calls if call.seq in chosen), count),
+        Lazy(lambda: (message for message in recording.messages if message.call in chosen)),
+    )
+
+
+def view_session(recording: Recording, where: Filter = EVERYTHING, seq: int | None = None) -> SessionView:
+    """Return what `stream_session` does, in memory."""
     calls = [call for call in where.select(recording) if seq in (None, call.seq)]
     if seq is not None and not calls:
-        raise SetupError(f"The session has no call {seq}. `calltape show {recording.session.id}` lists its calls.")
+        raise _no_such_call(recording.session, seq)
     messages = recording.messages
     if where != EVERYTHING or seq:
         chosen = {call.seq for call in calls}
         messages = [message for message in messages if message.call in chosen]
     tools = list(recording.catalogue().values())
     return SessionView(session=recording.session, calls=calls, messages=messages, tools=tools)
+
+
+def _no_such_call(session: SessionRecord, seq: int) -> SetupError:
+    return SetupError(f"The session has no call {seq}. `calltape show {session.id}` lists its calls.")

@@ -13,6 +13,7 @@ from calltape_proxy.privacy.key import Key
 from calltape_proxy.runtime import log
 from calltape_proxy.tape import merging, reader, tasks
 from calltape_proxy.tape.database import Tape, open_tape
+from calltape_proxy.tape.spool import Spool, SpooledTask
 
 SessionRef = StrPath | SessionRecord | Recording | TaskRecord | Task
 """An id, a unique prefix, a label, `"last"`, an exported file, an item of `sessions()`, or a loaded recording.
@@ -110,6 +111,35 @@ async def load_task(source: SettingsSource, reference: TaskRef) -> Task:
         return await tasks.load_task(tape, found.id)
 
 
+async def spool_task(source: SettingsSource, reference: TaskRef) -> SpooledTask:
+    """Return what `load_task` does, without holding it in memory."""
+    if isinstance(reference, Task):
+        return SpooledTask.of(reference)
+    if not is_task(reference):
+        recording = await spool_recording(source, reference)
+        return SpooledTask(recording.session.task_id, [recording])
+    found = await find_task(source, reference)
+    if isinstance(found, Path):
+        from calltape_proxy.tape.exports import spool_task_export
+
+        return spool_task_export(found)
+    async with open_tape(source.tape_location()) as tape:
+        return await tasks.spool_task(tape, found.id)
+
+
+async def spool_recording(source: SettingsSource, reference: SessionRef) -> Spool:
+    """Return what `load_recording` does. Only a task's sessions pass through memory, where they are merged."""
+    if isinstance(reference, Recording) or is_task(reference):
+        return Spool.of(await load_recording(source, reference))
+    found = await find_session(source, reference)
+    if isinstance(found, Path):
+        from calltape_proxy.tape.exports import spool_export
+
+        return spool_export(found)
+    async with open_tape(source.tape_location()) as tape:
+        return await reader.spool(tape, found.id)
+
+
 async def load_recording(source: SettingsSource, reference: SessionRef, service: str | None = None) -> Recording:
     """Return the whole session that a reference names.
 
@@ -151,7 +181,7 @@ async def load_recordings(source: SettingsSource, references: Iterable[SessionRe
     return recordings
 
 
-async def recording_key(source: SettingsSource, recording: Recording) -> Key | None:
+async def recording_key(source: SettingsSource, recording: Recording | Spool) -> Key | None:
     """Return the key of a recording's placeholders, if the tape in force is the one that made it."""
     try:
         async with open_tape(source.tape_location()) as tape:

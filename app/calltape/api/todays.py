@@ -2,14 +2,14 @@
 
 import dataclasses
 import os
-from collections.abc import Collection
+from collections.abc import AsyncIterator, Callable, Collection, Container, Iterable
 from pathlib import Path
 
 from calltape.api.recordings import TASK_PREFIX, SessionRef, reference_name
 from calltape.api.settings import Settings, SettingsSource
 from calltape_proxy.config.redaction import configured_kinds
 from calltape_proxy.model.errors import SetupError
-from calltape_proxy.model.records import Recording
+from calltape_proxy.model.records import MessageRecord, Recording
 from calltape_proxy.privacy.key import Key, key_path
 from calltape_proxy.privacy.origins import Source, digest_of
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
@@ -17,10 +17,14 @@ from calltape_proxy.privacy.recall import Recall
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.runtime import log
 from calltape_proxy.tape import learned, reader
-from calltape_proxy.tape.database import open_tape
+from calltape_proxy.tape.database import Tape, open_tape
 from calltape_proxy.tape.reader import Filter
 from calltape_proxy.tape.reredact import RecordRedactor
+from calltape_proxy.tape.scratch import batches
 from calltape_proxy.tape.sharing import LIVE
+from calltape_proxy.tape.spool import Spool
+
+_DIGESTS_AT_ONCE = 2000
 
 
 def tape_key(settings: Settings) -> Key | None:
@@ -46,8 +50,8 @@ class TodaysRedaction:
         self.redactor = redactor or Redactor(key or Key.random(), settings.config)
         self._settings = settings
         self._records = RecordRedactor(self.redactor)
-        self._recall = Recall(self.redactor)
-        self._can_read_notes = False
+        self.recall = Recall(self.redactor)
+        self.can_read_notes = False
 
     async def load_learned(self, *, required: bool = True) -> None:
         """Take in the values that proxies have learned on the tape.
@@ -59,19 +63,16 @@ class TodaysRedaction:
         try:
             async with open_tape(self._settings.location, self.redactor.key) as tape:
                 await tape.check_key()
-                self._recall = await learned.teach(tape, self.redactor)
-            self._can_read_notes = True
+                self.recall = await learned.teach(tape, self.redactor)
+            self.can_read_notes = True
         except SetupError as error:
             if required:
                 raise
             log.say(f"{error} Copies from before a value was learned are not found.")
 
-    async def sources_of(self, digests: Collection[str]) -> dict[str, list[Source]]:
+    async def sources_of(self, tape: Tape, digests: Collection[str]) -> dict[str, list[Source]]:
         """Return where live proxies noted that these values were shown. It is empty unless `load_learned` worked."""
-        if not self._can_read_notes:
-            return {}
-        async with open_tape(self._settings.location, self.redactor.key) as tape:
-            return await learned.sources_of(tape, LIVE, digests)
+        return await learned.sources_of(tape, LIVE, digests) if self.can_read_notes else {}
 
     def placeholders_of(self, value: str) -> set[str]:
         """Return every placeholder that a real value may have, since its kind decides how it is hashed."""
@@ -86,8 +87,27 @@ class TodaysRedaction:
 
     def apply(self, recording: Recording) -> Recording:
         """Return a copy of a recording without the values that are known now. Raises PluginError."""
-        self._recall.teach([[message.body, message.service_body, message.head] for message in recording.messages])
+        self._teach(recording.messages)
         return self._records.recording(recording)
+
+    def rewrite(self, recording: Spool, on_page: Callable[[int], object] = lambda size: None) -> bool:
+        """Do the same in place, and return whether anything changed. `on_page` gets the size of each page redacted."""
+        generation = self._records.generation
+        if self.can_read_notes:
+            for page in recording.messages.pages():
+                on_page(0)
+                self._teach(page)
+        has_copies = self._records.generation != generation
+
+        def prepare(page: list[MessageRecord]) -> None:
+            on_page(len(page))
+            if has_copies:  # a long session may have more of them than a redactor keeps
+                self._teach(page)
+
+        return self._records.rewrite([recording], prepare)
+
+    def _teach(self, messages: list[MessageRecord]) -> None:
+        self.recall.teach([[message.body, message.service_body, message.head] for message in messages])
 
 
 def with_placeholders(source: SettingsSource, where: Filter) -> Filter:
@@ -105,8 +125,16 @@ def with_placeholders(source: SettingsSource, where: Filter) -> Filter:
     return dataclasses.replace(where, redacted_texts=tuple(sorted(spellings)))
 
 
-async def source_sessions(settings: Settings, digests: Collection[str], known: Collection[str]) -> list[Recording]:
+async def source_sessions(settings: Settings, digests: Iterable[str], known: Container[str]) -> list[Recording]:
     """Return the tape's sessions that these values may have come from, apart from those with a `known` id."""
     async with open_tape(settings.location) as tape:
-        ids = await learned.sessions_that_saw(tape, digests)
-        return [await reader.load(tape, id_) for id_ in ids if id_ not in known]
+        return [recording.load() async for recording in spool_sources(tape, digests, known)]
+
+
+async def spool_sources(tape: Tape, digests: Iterable[str], known: Container[str]) -> AsyncIterator[Spool]:
+    """Yield those sessions one at a time."""
+    ids: set[str] = set()
+    for some in batches(digests, _DIGESTS_AT_ONCE):
+        ids.update(id_ for id_ in await learned.sessions_that_saw(tape, some) if id_ not in known)
+    for id_ in sorted(ids):
+        yield await reader.spool(tape, id_)

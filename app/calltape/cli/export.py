@@ -37,13 +37,19 @@ async def run(args: Namespace) -> int:
         raise SetupError("--json and `-o -` both need stdout. Give one of them.")
     try:
         result = await export_session(
-            args.source, args.session, path, format_name=args.format, screenshots=args.screenshots, deep=args.deep
+            args.source,
+            args.session,
+            path,
+            format_name=args.format,
+            screenshots=args.screenshots,
+            deep=args.deep,
+            keep_text=False,
+            copy_to=None if path else sys.stdout.buffer,
         )
     except Leftover as error:
         log.say(f"{error} after redaction, so nothing was written. Find it with `calltape show --messages`.")
         return 1
     if path is None:
-        sys.stdout.buffer.write(result.text.encode())
         _name_personal_fields(result)
         return 0
     for screenshot in result.screenshots:

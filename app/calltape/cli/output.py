@@ -4,6 +4,7 @@ import sys
 from argparse import ArgumentParser
 from collections.abc import Iterable, Sequence
 from datetime import datetime
+from itertools import chain, islice
 from typing import TYPE_CHECKING
 
 from calltape_proxy.model import jsontext
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 
 Cell = str | tuple[str, str]  # text, or text and a style
 _CHUNK = 1 << 16  # characters written at a time, since a long session makes a long string
+_ROWS_AT_ONCE = 500
 _GOOD = ("ok", "pass", "approve", "allow")
 _BAD = ("error", "denied", "fail", "deny", "hide", "exposed", "duplicate")
 
@@ -35,11 +37,14 @@ def add_json(parser: ArgumentParser) -> None:
 def print_json(value: Json, *, one_line: bool = False) -> None:
     """Print JSON as UTF-8, whatever the terminal's encoding, with terminal control characters escaped."""
     text = jsontext.dump_text(value, indent=0 if one_line else 2)
+    print_json_text([*(text[start : start + _CHUNK] for start in range(0, len(text), _CHUNK)), "\n"])
+
+
+def print_json_text(chunks: Iterable[str]) -> None:
+    """Print text that is JSON already, as `print_json` would."""
     sys.stdout.flush()
-    for start in range(0, len(text), _CHUNK):
-        chunk = CONTROL.sub(jsontext.escape, text[start : start + _CHUNK])
-        sys.stdout.buffer.write(chunk.encode())
-    sys.stdout.buffer.write(b"\n")
+    for chunk in chunks:
+        sys.stdout.buffer.write(CONTROL.sub(jsontext.escape, chunk).encode())
     sys.stdout.buffer.flush()
 
 
@@ -50,16 +55,32 @@ def say(*cells: Cell) -> None:
 
 def table(columns: Sequence[str], rows: Iterable[Sequence[Cell]]) -> None:
     """Print a table whose columns are as wide as their content. On a terminal, a row is cut at its edge."""
+    import pickle
+    import tempfile
+
     from rich.cells import cell_len
 
-    lines = [[_text((name, "bold")) for name in columns]]
-    lines += [[_text(_one_line(cell)) for cell in row] for row in rows]
-    widths = [max(cell_len(line[index].plain) for line in lines) for index in range(len(columns))]
+    widths = [0] * len(columns)
+    lines = chain([[(name, "bold") for name in columns]], ([_one_line(cell) for cell in row] for row in rows))
+    with tempfile.SpooledTemporaryFile(_CHUNK * 64) as file:  # no row can be printed until all are measured
+        pages = 0
+        while page := list(islice(lines, _ROWS_AT_ONCE)):
+            for line in page:
+                widths = [max(width, cell_len(_text(cell).plain)) for width, cell in zip(widths, line, strict=False)]
+            pickle.dump(page, file)
+            pages += 1
+        file.seek(0)
+        for _ in range(pages):
+            _print_rows(pickle.load(file), widths)
+
+
+def _print_rows(rows: list[list[Cell]], widths: list[int]) -> None:
     console = _console()
     with console:  # buffers the rows into one write
-        for line in lines:
+        for row in rows:
+            line = [_text(cell) for cell in row]
             for cell, width in zip(line[:-1], widths, strict=False):
-                cell.pad_right(width - cell_len(cell.plain))
+                cell.pad_right(width - cell.cell_len)
             joined = _text("  ").join(line)
             joined.rstrip()
             console.print(joined, no_wrap=True, overflow="ellipsis")
@@ -102,6 +123,6 @@ def _styled(cell: Cell) -> tuple[str, str]:
     return (cell, "") if isinstance(cell, str) else cell
 
 
-def _one_line(cell: Cell) -> Cell:
+def _one_line(cell: Cell) -> tuple[str, str]:
     content, style = _styled(cell)
     return content.replace("\n", "\\n"), style

@@ -1,11 +1,15 @@
 """`calltape show`: reads one session, or one task."""
 
+import codecs
 from argparse import ArgumentParser, Namespace
+from collections.abc import Iterable
+from functools import partial
 
 from msgspec.structs import replace
 
-from calltape.api.reading import view_session
-from calltape.api.recordings import is_task, load_recording, load_task
+from calltape.api.reading import stream_session
+from calltape.api.recordings import is_task, load_task, spool_recording
+from calltape.api.streaming import temporary_file, write_json
 from calltape.api.tasks import TaskView, view_task
 from calltape.cli import filters, output
 from calltape.cli.options import SESSION_HELP, whole_number
@@ -13,9 +17,10 @@ from calltape_proxy.model import jsontext
 from calltape_proxy.model.checks import EXIT_STATUS
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.jsontext import Json
-from calltape_proxy.model.records import CallRecord, MessageRecord, Recording
+from calltape_proxy.model.records import CallRecord, MessageRecord
 from calltape_proxy.model.tasks import Task, Turn
 from calltape_proxy.runtime.formatting import counted
+from calltape_proxy.tape.spool import AnyRecording
 
 EXAMPLE = "calltape show last\ncalltape show last --call 3\ncalltape show task:last"
 _ARROWS = {"to-service": "→", "to-agent": "←", "none": "·"}
@@ -37,15 +42,22 @@ async def run(args: Namespace) -> int:
         return _show_task(await load_task(args.source, args.session), args)
     if args.check:
         raise SetupError("--check judges the answer of a task. Name one, as in `calltape show task:last --check`.")
-    recording = await load_recording(args.source, args.session)
-    view = view_session(recording, filters.read_filter(args), args.call)
+    recording = await spool_recording(args.source, args.session)
+    view = stream_session(recording, filters.read_filter(args), args.call)
     if args.json:
-        output.print_json(view.as_json())
+        _print_long_json(view.as_json())
     elif args.messages:
         output.table(["N", "TIME", "", "KIND", "METHOD", "BODY"], map(_message_row, view.messages))
     else:
         print_session(recording, view.calls, in_full=bool(args.call))
     return 0
+
+
+def _print_long_json(value: Json) -> None:
+    with temporary_file() as file:
+        write_json(file, value)
+        file.seek(0)
+        output.print_json_text(codecs.iterdecode(iter(partial(file.read, 1 << 16), b""), "utf-8"))
 
 
 def _show_task(task: Task, args: Namespace) -> int:
@@ -116,7 +128,7 @@ def _print_words(speaker: str, text: str) -> None:
     output.say((f"{speaker}: ", "bold"), text.strip().replace("\n", "\n    "))
 
 
-def print_session(recording: Recording, calls: list[CallRecord], *, in_full: bool = False) -> None:
+def print_session(recording: AnyRecording, calls: Iterable[CallRecord], *, in_full: bool = False) -> None:
     """Print a session's heading, these of its calls, and its notes."""
     session = recording.session
     label = f" ({session.label})" if session.label else ""
@@ -130,10 +142,12 @@ def print_session(recording: Recording, calls: list[CallRecord], *, in_full: boo
         output.say("No call passes these filters.")
     if in_full:
         return
+    has_text = False
     for message in recording.messages:
+        has_text = has_text or message.kind in ("stderr", "text")
         if message.kind in ("gap", "note"):
             output.say((f"note: {message.body}", "yellow"))
-    if any(message.kind in ("stderr", "text") for message in recording.messages):
+    if has_text:
         output.say(("The service also wrote text of its own. See --messages.", "dim"))
 
 

@@ -1,7 +1,7 @@
 """A session as HAR 1.2, for a browser's network panel. Traffic on stdio is shown as the POSTs that it would be."""
 
 import base64
-from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from http import HTTPStatus
 from importlib.metadata import version
 from typing import Any
@@ -9,10 +9,12 @@ from urllib.parse import parse_qsl, quote
 
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
-from calltape_proxy.model.records import CallRecord, MessageRecord, Recording, SessionRecord, as_json, timestamp
+from calltape_proxy.model.records import CallRecord, MessageRecord, SessionRecord, as_json, timestamp
 from calltape_proxy.protocols import api
 from calltape_proxy.protocols.message import Head
 from calltape_proxy.tape import binary, layout
+from calltape_proxy.tape.scratch import Lazy, Map, Numbers, Scratch
+from calltape_proxy.tape.spool import Spool
 from calltape_proxy.values import pointer
 
 _JSON = "application/json"
@@ -20,27 +22,38 @@ _EVENTS = "text/event-stream"
 _REASONS = {status.value: status.phrase for status in HTTPStatus}
 
 
-def har(recording: Recording) -> dict[str, Any]:
-    """Return the HAR document, with one entry for each message from the agent.
+def har(recordings: Sequence[Spool]) -> dict[str, Any]:
+    """Return the HAR document, with one entry for each message from the agent. Its entries are `Lazy`.
 
-    A message to the agent goes in the entry that it answers, else in that of its call, else in the latest one.
+    Those of several sessions are in the order of time.
     """
-    requests: list[MessageRecord] = []
-    responses: dict[int, list[MessageRecord]] = defaultdict(list)  # by the `n` of their request
-    request_of_call: dict[int | None, int] = {}
+    scratch = Scratch("CREATE TABLE entries (started TEXT, recording INTEGER, request INTEGER)")
+    for index, recording in enumerate(recordings):
+        _pair_messages(scratch, index, recording, by_time=len(recordings) > 1)
+
+    def entries() -> Iterator[Json]:
+        for index, number in scratch.run("SELECT recording, request FROM entries ORDER BY started, rowid"):
+            recording = recordings[index]
+            request, *responses = filter(None, map(recording.messages.get, [number, *Numbers(scratch, index, number)]))
+            yield _entry(recording.session, request, responses, recording.bare_calls.get(request.call or 0))
+
+    creator = {"name": "calltape", "version": version("calltape")}
+    session = as_json(recordings[0].session)
+    return {"log": {"version": "1.2", "creator": creator, "entries": Lazy(entries), "_session": session}}
+
+
+def _pair_messages(scratch: Scratch, index: int, recording: Spool, *, by_time: bool) -> None:
+    """A message to the agent goes in the entry that it answers, else in that of its call, else in the latest one."""
+    request_of_call = Map[int | None, int](scratch)
+    latest = None
     for message in recording.messages:
         if message.direction == "to-service" and message.delivery != "made":
-            requests.append(message)
+            latest = message.n
+            scratch.run("INSERT INTO entries VALUES (?, ?, ?)", timestamp(message.at) if by_time else "", index, latest)
             if message.call and message.answers is None:
                 request_of_call[message.call] = message.n
-        elif message.direction == "to-agent" and message.delivery != "stopped" and requests:
-            responses[message.answers or request_of_call.get(message.call) or requests[-1].n].append(message)
-    calls = {call.seq: call for call in recording.calls}
-    entries = [
-        _entry(recording.session, request, responses[request.n], calls.get(request.call or 0)) for request in requests
-    ]
-    creator = {"name": "calltape", "version": version("calltape")}
-    return {"log": {"version": "1.2", "creator": creator, "entries": entries, "_session": as_json(recording.session)}}
+        elif message.direction == "to-agent" and message.delivery != "stopped" and latest is not None:
+            Numbers(scratch, index, message.answers or request_of_call.get(message.call) or latest).append(message.n)
 
 
 def _entry(

@@ -1,46 +1,58 @@
 """Who has had which value so far, and what follows from that for the next sighting of it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Container, Sequence
+from typing import NamedTuple
 
 from calltape_oracles.leaks.places import identity
-from calltape_oracles.leaks.sightings import PROMPT, Outcome, Sighting
+from calltape_oracles.leaks.sightings import Outcome, Sighting
 from calltape_proxy.config.schema import Flow
 from calltape_proxy.gate import flows
 from calltape_proxy.gate.matching import request_from_name
 from calltape_proxy.model.records import SessionRecord
 from calltape_proxy.privacy import origins
 from calltape_proxy.privacy.placeholder import kind_of
+from calltape_proxy.tape.scratch import Map, Scratch, Set
 from calltape_proxy.values import pointer
 
 Judgement = tuple[Outcome, Sighting | None]
 """An outcome and, for a value that travelled, where it came from."""
 
 
-class Memory:
-    """Takes sightings in time order. `agent_of` names the agent that a session belongs to."""
+class _History(NamedTuple):
+    """Where one value has been shown, in time order, as the ids of sightings."""
 
-    def __init__(self, agent_of: Callable[[SessionRecord], str], entries: Sequence[Flow]) -> None:
-        self._agent_of = agent_of
+    shown: dict[str, int]  # by service
+    # As flows see it: echoes and hidden values count too. By service and tool, with whether it was an echo.
+    sources: dict[tuple[str, str], tuple[int, bool]]
+
+
+class Memory:
+    """Takes sightings in time order. `recall` returns one by its id. Each of `whole_tasks` is one agent's work."""
+
+    def __init__(
+        self, scratch: Scratch, recall: Callable[[int], Sighting], whole_tasks: Container[str], entries: Sequence[Flow]
+    ) -> None:
+        self._recall = recall
+        self._whole_tasks = whole_tasks
         self._flows = entries
-        self._shown: dict[str, dict[str, Sighting]] = {}  # by value, then service
-        # As flows see it: echoes and hidden values count too. By value, then service and tool.
-        self._sources: dict[str, dict[tuple[str, str], tuple[origins.Source, Sighting]]] = {}
-        self._sent: set[tuple[str, str, str]] = set()
-        self._brought: set[tuple[str, str]] = set()
-        self._prompted: set[tuple[str, str]] = set()
+        self._histories = Map[str, _History](scratch)
+        self._sent = Set[tuple[str, str, str]](scratch)
+        self._brought = Set[tuple[str, str]](scratch)
+        self._prompted = Set[tuple[str, str]](scratch)
 
     def judge(self, seen: Sighting) -> Judgement:
         """Return what became of a value at this sighting."""
         value, agent = identity(seen.value), self._agent_of(seen.session)
-        source = next(iter(self._shown.get(value, {}).values()), None)
-        if seen.tool == PROMPT:
+        if seen.is_in_prompt:
             self._brought.add((agent, value))
             self._prompted.add((agent, value))
             return "sent", None
+        history = self._history(value)
         if seen.direction == "to-agent":
-            return self._to_agent(seen, value, agent), None
+            return self._to_agent(seen, value, agent, history), None
+        source = next(map(self._recall, history.shown.values()), None)
         if seen.direction == "to-service":
-            return self._to_service(seen, value, agent, source)
+            return self._to_service(seen, value, agent, history, source)
         if seen.outcome:
             return seen.outcome, source if seen.outcome == "exposed" else None
         if seen.direction == "in-answer":
@@ -51,24 +63,35 @@ class Memory:
 
     def is_stranger(self, seen: Sighting) -> bool:
         """Return whether a value on its way to a service is one that no other service has shown."""
-        return all(service == seen.session.service for service, _ in self._sources.get(identity(seen.value), {}))
+        return all(service == seen.session.service for service, _ in self._history(identity(seen.value)).sources)
 
-    def _to_agent(self, seen: Sighting, value: str, agent: str) -> Outcome:
+    def _history(self, value: str) -> _History:
+        return self._histories.get(value) or _History({}, {})
+
+    def _agent_of(self, session: SessionRecord) -> str:
+        """Sessions that share only a client process may be different people's, so that alone does not join them."""
+        if session.task_id in self._whole_tasks:
+            return session.task_id
+        return session.label or session.id
+
+    def _to_agent(self, seen: Sighting, value: str, agent: str, history: _History) -> Outcome:
         service = seen.session.service
         is_echo = (agent, service, value) in self._sent
+        outcome = seen.outcome or ("echoed" if is_echo else "exposed")
+        size = len(history.shown) + len(history.sources)
         if not seen.is_cut:
-            source = origins.Source(kind_of(seen.value), service, seen.tool, seen.session.id, seen.call, is_echo)
-            self._sources.setdefault(value, {}).setdefault((service, seen.tool), (source, seen))
-        if seen.outcome:
-            return seen.outcome
-        if is_echo:
-            return "echoed"
-        self._shown.setdefault(value, {}).setdefault(service, seen)
-        return "exposed"
+            history.sources.setdefault((service, seen.tool), (seen.id, is_echo))
+        if outcome == "exposed":
+            history.shown.setdefault(service, seen.id)
+        if len(history.shown) + len(history.sources) > size:
+            self._histories[value] = history
+        return outcome
 
-    def _to_service(self, seen: Sighting, value: str, agent: str, source: Sighting | None) -> Judgement:
+    def _to_service(
+        self, seen: Sighting, value: str, agent: str, history: _History, source: Sighting | None
+    ) -> Judgement:
         service = seen.session.service
-        by_flows = self._by_flows(seen, value)
+        by_flows = self._by_flows(seen, history)
         if seen.outcome == "blocked":
             return "blocked", by_flows[1] if by_flows else source
         if seen.outcome:  # the proxy put it there
@@ -79,15 +102,20 @@ class Memory:
         if source is None:
             self._brought.add((agent, value))
         # A service that has shown the value itself learns nothing by being sent it.
-        if source is None or service in self._shown[value] or (agent, value) in self._brought:
+        if source is None or service in history.shown or (agent, value) in self._brought:
             return "sent", None
         return "exposed", source
 
-    def _by_flows(self, seen: Sighting, value: str) -> Judgement | None:
+    def _by_flows(self, seen: Sighting, history: _History) -> Judgement | None:
         """Return what today's flows make of a value on its way to a service, or None if no entry decides."""
-        if not self._flows or value not in self._sources:
+        if not self._flows or not history.sources:
             return None
-        sightings = dict(self._sources[value].values())
+        sightings = {}
+        for (service, tool), (sighting_id, is_echo) in history.sources.items():
+            shown = self._recall(sighting_id)
+            sightings[origins.Source(kind_of(shown.value), service, tool, shown.session.id, shown.call, is_echo)] = (
+                shown
+            )
         path = tuple(0 if step == pointer.WILDCARD else step for step in pointer.split(seen.path))
         request = request_from_name(seen.session.service, seen.tool)
         judged = flows.crossings(self._flows, request, path, list(sightings))

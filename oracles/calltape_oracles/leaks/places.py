@@ -15,6 +15,14 @@ from calltape_proxy.values import payloads, pointer
 
 # What keeps an HTTP session going is handed to the client for it to send back, and is no one's data.
 _SESSION_HEADER = re.compile(r"set-cookie2?|.*[cx]srf.*|.*session.*|.*nonce|(?:www|proxy)-authenticate|etag")
+_RECORD_FORMATS = (
+    payloads.json_container,
+    payloads.json_lines,
+    payloads.xml,
+    payloads.python_literal,
+    payloads.table,
+    payloads.key_values,
+)
 
 
 class Place(NamedTuple):
@@ -27,12 +35,22 @@ class Place(NamedTuple):
 
 def identity(placeholder: str) -> str:
     """Return a placeholder's hash alone, since two proxies may know one value as two kinds."""
-    return placeholder.rpartition(":")[2]
+    return placeholder[:-1].rpartition(":")[2]
 
 
 def keyless(name: str) -> str:
     """Return a name without the part of any placeholder that depends on the key."""
     return PLACEHOLDER.sub(r"[private:\1]", name) if OPENING in name else name
+
+
+def general_path(path: pointer.Path) -> str:
+    """Return a path as a JSON Pointer, with `*` for each index and each private key."""
+    return pointer.join("*" if isinstance(step, int) or OPENING in step else step for step in path)
+
+
+def held_data(text: str) -> payloads.Payload | None:
+    """Return the records that a text holds, in any format that is read."""
+    return payloads.read(text, _RECORD_FORMATS)
 
 
 def in_text(text: str) -> list[str]:

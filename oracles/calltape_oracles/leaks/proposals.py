@@ -11,7 +11,7 @@ from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import Recording
 from calltape_proxy.model.tasks import ANSWER, TURN
-from calltape_proxy.privacy.placeholder import OPENING, kind_of
+from calltape_proxy.privacy.placeholder import kind_of
 from calltape_proxy.values import payloads, pointer, walk
 
 _MAX_FIELDS = 200  # past this, a result's keys are data, and no list of them would fit the next one
@@ -91,7 +91,7 @@ def _split_fields(results: list[Json], used: set[str]) -> tuple[list[str], list[
     values: dict[str, set[str]] = {}
     for data in results:
         for path, leaf in walk.leaves(data, expand=payloads.embedded_json):
-            place = pointer.join("*" if isinstance(step, int) or OPENING in step else step for step in path)
+            place = places.general_path(path)
             values.setdefault(place, set()).update(places.in_text(leaf) if isinstance(leaf, str) else ())
     kept, cut = [], []
     for place, found in values.items():

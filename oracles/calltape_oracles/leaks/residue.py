@@ -9,12 +9,13 @@ from collections.abc import Iterable, Iterator
 
 from msgspec import Struct
 
-from calltape_oracles.leaks.places import keyless
+from calltape_oracles.leaks.places import general_path, held_data, keyless
 from calltape_proxy.model.jsontext import Json
-from calltape_proxy.model.records import CallRecord, Recording
+from calltape_proxy.model.records import CallRecord
 from calltape_proxy.model.result import Result
-from calltape_proxy.privacy.placeholder import OPENING, PLACEHOLDER
-from calltape_proxy.values import payloads, pointer, walk
+from calltape_proxy.privacy.placeholder import PLACEHOLDER
+from calltape_proxy.tape.spool import AnyRecording
+from calltape_proxy.values import pointer, walk
 from calltape_proxy.values.words import words
 
 _TRAIT = re.compile(
@@ -28,14 +29,6 @@ _ROLE = re.compile(
     r"\b(?:by|to|from|with|who|\w{2,}(?:er|or|ee|ent|ant)|contact|guest|lead|person|kin|rep)s?$|[人者員员戶户]$"
 )
 _SENTENCE = re.compile(r"(?:\S+\s+){7}|[\u3040-\u9fff]{10}")
-_TEXT_FORMATS = (
-    payloads.json_container,
-    payloads.json_lines,
-    payloads.xml,
-    payloads.python_literal,
-    payloads.table,
-    payloads.key_values,
-)
 
 
 class Residue(Struct, frozen=True):
@@ -48,7 +41,7 @@ class Residue(Struct, frozen=True):
     count: int
 
 
-def residue(recordings: Iterable[Recording]) -> list[Residue]:
+def residue(recordings: Iterable[AnyRecording]) -> list[Residue]:
     """Return the fields of the calls' arguments and results that may say something about a person."""
     counts: Counter[tuple[str, str, str, str]] = Counter()
     for recording in recordings:
@@ -74,7 +67,7 @@ def _suspects(view: Json) -> Iterator[tuple[str, str]]:
             continue
         key = pointer.last_key(path)
         label = " ".join(words(key)) if key.isascii() else key
-        place = pointer.join("*" if isinstance(step, int) or OPENING in step else step for step in path)
+        place = general_path(path)
         if _TRAIT.search(label):
             yield place, "its name"
         elif label == "name" and _record_of(path) in about_people:
@@ -97,5 +90,5 @@ def _is_personal(text: str) -> bool:
 
 
 def _held_data(text: str) -> Json:
-    payload = payloads.read(text, _TEXT_FORMATS)
+    payload = held_data(text)
     return payload.value if payload else None

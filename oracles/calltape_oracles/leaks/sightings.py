@@ -1,14 +1,18 @@
-"""Reduces a session to a list of the values that passed, which is small enough to keep for a whole tape."""
+"""Reduces a session to a list of the values that passed, which is all that the audit needs of it."""
 
-from collections.abc import Iterator
-from sys import intern
+from collections.abc import Iterable, Iterator
 from typing import Literal, NamedTuple
+
+from msgspec.structs import replace
 
 from calltape_oracles.leaks import places
 from calltape_oracles.leaks.places import Place
 from calltape_proxy.model import jsontext
-from calltape_proxy.model.records import CallRecord, MessageRecord, Recording, SessionRecord
+from calltape_proxy.model.records import CallRecord, MessageRecord, SessionRecord
 from calltape_proxy.privacy.origins import digest_of
+from calltape_proxy.tape import contents
+from calltape_proxy.tape.scratch import Map, Scratch
+from calltape_proxy.tape.spool import Spool
 from calltape_proxy.values import pointer
 
 Direction = Literal["to-agent", "to-service", "to-model", "in-answer"]
@@ -33,6 +37,13 @@ class Sighting(NamedTuple):
     outcome: Outcome | None  # None where it depends on what came before
     is_cut: bool = False  # the agent got not even a placeholder for it
     was_approved: bool = False
+    is_part: bool = False  # of a value that has a sighting of its own here, such as the street of an address
+    id: int = 0  # in its ledger
+
+    @property
+    def is_in_prompt(self) -> bool:
+        """Whether the user said it. A service may give a tool any name, so the name alone does not tell."""
+        return self.direction == "to-model" and self.tool == PROMPT
 
 
 class Passage(NamedTuple):
@@ -51,60 +62,74 @@ class Passage(NamedTuple):
         return method is None or method in _SETUP_METHODS or method.endswith("/list")
 
 
-def passages(recording: Recording) -> Iterator[Passage]:
-    """Yield the messages that the audit looks at. Those about a task belong to the call that started it."""
-    calls = {call.seq: call for call in recording.calls}
-    by_task: dict[str, CallRecord] = {}
-    by_request: dict[int | None, CallRecord] = {}
-    for message in recording.messages:
-        call = calls.get(message.call or 0) or by_request.get(message.answers)
-        if call and call.reply == message.n and "task" in call.marks:
-            task = _text_at(message, "/result/task/taskId") or _text_at(message, "/result/taskId")
-            by_task[task] = call
-        elif by_task and not call:
-            call = by_task.get(_text_at(message, "/params/taskId"))
+class PassageReader:
+    """Picks out the messages that the audit looks at. Those about an MCP task belong to the call that started it."""
+
+    def __init__(self, scratch: Scratch) -> None:
+        self._by_task = Map[tuple[str, str], CallRecord](scratch)
+        self._by_request = Map[tuple[str, int], CallRecord](scratch)
+
+    def read(self, recording: Spool, messages: Iterable[MessageRecord]) -> Iterator[Passage]:
+        """Yield the passages among a recording's next messages. Their calls may lack their content."""
+        for message in messages:
+            call = self._call_of(recording, message)
+            if message.direction == "none" and message.kind in ("final", "answer"):
+                yield Passage(message, None, ANSWER)
+            elif recording.session.protocol == "model":
+                if message.direction == "to-service":
+                    yield Passage(message, None, MODEL)
+            elif _passed(message, call):
+                name = call.name if call else message.method or f"({message.kind})"
+                yield Passage(message, call, places.keyless(name))
+
+    def _call_of(self, recording: Spool, message: MessageRecord) -> CallRecord | None:
+        session = recording.session.id
+        call = recording.bare_calls.get(message.call)
+        if call is None and message.answers is not None:
+            call = self._by_request.get((session, message.answers))
+        if call is None:
+            call = self._by_task.get((session, _text_at(message, "/params/taskId")))
             if call:
-                by_request[message.n] = call
-        if message.direction == "none" and message.kind in ("final", "answer"):
-            yield Passage(message, None, ANSWER)
-        elif recording.session.protocol == "model":
-            if message.direction == "to-service":
-                yield Passage(message, None, MODEL)
-        elif _passed(message, call):
-            name = call.name if call else message.method or f"({message.kind})"
-            yield Passage(message, call, places.keyless(name))
+                self._by_request[session, message.n] = call
+        elif call.reply == message.n and "task" in call.marks:
+            task = _text_at(message, "/result/task/taskId") or _text_at(message, "/result/taskId")
+            recording.with_content(call)
+            sent = places.in_text(jsontext.dump_text([call.arguments, call.service_arguments]))
+            self._by_task[session, task] = replace(call, **{**dict.fromkeys(contents.FIELDS), "arguments": sent})
+        return call
 
 
-def sightings(session: SessionRecord, passed: list[Passage]) -> Iterator[Sighting]:
-    """Yield each value in these messages, with its outcome if the message alone decides that."""
-    at, is_api = 0.0, session.protocol == "api"
-    for message, call, tool in passed:
-        at = max(at, message.at)  # within a session the order is that of the tape, whatever the clock did
-        if tool == MODEL:
-            yield from _to_model(at, session, message)
-            continue
-        agent_view = places.in_body(message, message.body, is_api=is_api)
-        service_view = places.in_body(message, message.service_body, is_api=is_api)
-        in_body = {place.value for place in agent_view + service_view}
-        in_head = [place for place in places.in_head(message) if place.value not in in_body]
-        agent_view += in_head
-        service_view += in_head
+def sightings(at: float, session: SessionRecord, passage: Passage) -> Iterator[Sighting]:
+    """Yield each value in a message, with its outcome if the message alone decides that."""
+    message, call, tool = passage
+    if session.protocol == "model" and tool == MODEL:
+        yield from _to_model(at, session, message)
+        return
+    is_api = session.protocol == "api"
+    agent_view = places.in_body(message, message.body, is_api=is_api)
+    service_view = places.in_body(message, message.service_body, is_api=is_api)
+    in_body = {place.value for place in agent_view + service_view}
+    in_head = [place for place in places.in_head(message) if place.value not in in_body]
+    agent_view += in_head
+    service_view += in_head
 
-        direction: Direction
-        if message.direction == "to-agent":
-            direction, judged = "to-agent", _to_agent(message, agent_view, service_view)
-        elif message.direction == "to-service":
-            direction, judged = "to-service", _to_service(message, call, agent_view, service_view)
-        else:
-            direction, judged = "in-answer", _in_answer(message, agent_view)
-        seq = call.seq if call else None
-        was_approved = bool(call and call.approval and call.approval.answer == "approve")
-        for place, outcome in judged:
-            name = tool if place.tool is None else places.keyless(place.tool)
-            is_cut = outcome == "masked" and place.value not in message.literal
-            yield Sighting(
-                at, session, seq, name, intern(place.path), place.value, direction, outcome, is_cut, was_approved
-            )
+    direction: Direction
+    if message.direction == "to-agent":
+        direction, judged = "to-agent", _to_agent(message, agent_view, service_view)
+    elif message.direction == "to-service":
+        direction, judged = "to-service", _to_service(message, call, agent_view, service_view)
+    else:
+        direction, judged = "in-answer", _in_answer(message, agent_view)
+    seq = call.seq if call else None
+    for place, outcome in judged:
+        name = tool if place.tool is None else places.keyless(place.tool)
+        is_cut = outcome == "masked" and place.value not in message.literal
+        yield Sighting(at, session, seq, name, place.path, place.value, direction, outcome, is_cut, was_approved(call))
+
+
+def was_approved(call: CallRecord | None) -> bool:
+    """Return whether a person, or a grant of theirs, let the call go."""
+    return bool(call and call.approval and call.approval.answer == "approve")
 
 
 def answer_outcome(message: MessageRecord, value: str) -> Outcome | None:

@@ -7,33 +7,20 @@ from msgspec.structs import replace
 from calltape_oracles.leaks import places
 from calltape_oracles.leaks.sightings import ANSWER, PROMPT, Sighting, answer_outcome
 from calltape_proxy.model import tasks
-from calltape_proxy.model.records import MessageRecord, Recording
+from calltape_proxy.model.records import MessageRecord
 
 
-class Stories:
-    """Keeps each task's prompts and model turns."""
-
-    def __init__(self) -> None:
-        self._by_task: dict[str, list[Recording]] = {}
-
-    def add(self, recording: Recording) -> None:
-        """Take a session's part of its task's story."""
-        told = [
-            _without_results(message)
-            for message in recording.messages
-            if message.direction == "none" and message.kind in (tasks.PROMPT, tasks.TURN, tasks.ANSWER)
-        ]
-        if told:
-            part = Recording(session=recording.session, calls=[], messages=told)
-            self._by_task.setdefault(recording.session.task_id, []).append(part)
-
-    def sightings(self) -> Iterator[Sighting]:
-        """Yield the values in each prompt, and in each model turn that answers the user."""
-        for task_id, recordings in self._by_task.items():
-            yield from _sightings(tasks.Task(id=task_id, recordings=recordings))
+def part_told(message: MessageRecord) -> MessageRecord | None:
+    """Return what the audit needs of a prompt, a model turn or an answer, or None for any other message."""
+    if message.direction != "none" or message.kind not in (tasks.PROMPT, tasks.TURN, tasks.ANSWER):
+        return None
+    if not isinstance(message.body, dict):
+        return message
+    return replace(message, body={key: part for key, part in message.body.items() if key != "tool_results"})
 
 
-def _sightings(task: tasks.Task) -> Iterator[Sighting]:
+def sightings(task: tasks.Task) -> Iterator[Sighting]:
+    """Yield the values in each prompt, and in each model turn that answers the user. The task has only parts told."""
     messages = [(recording.session, message) for recording in task.recordings for message in recording.messages]
     kinds = {message.kind for _, message in messages}
     for session, message in messages:
@@ -59,9 +46,3 @@ def _started(summary: MessageRecord) -> tuple[float, float]:
     """Return the order of `Task.turns`."""
     started = summary.body.get("started") if isinstance(summary.body, dict) else None
     return started if isinstance(started, int | float) and started else summary.at, summary.at
-
-
-def _without_results(message: MessageRecord) -> MessageRecord:
-    if not isinstance(message.body, dict):
-        return message
-    return replace(message, body={key: part for key, part in message.body.items() if key != "tool_results"})

@@ -8,6 +8,7 @@ from calltape_oracles.leaks.places import identity
 from calltape_oracles.leaks.sightings import Passage
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
+from calltape_proxy.model.records import MessageRecord
 from calltape_proxy.privacy.placeholder import OPENING, PLACEHOLDER, kind_of
 from calltape_proxy.values import payloads
 
@@ -20,25 +21,26 @@ class Subject:
     """`placeholders` are those that the value has under each kind that it might have been taken for."""
 
     def __init__(self, placeholders: Iterable[str]) -> None:
-        self._asked = {identity(placeholder) for placeholder in placeholders}
-        self._values = set(self._asked)
+        self.asked = {identity(placeholder) for placeholder in placeholders}
+        self.values = set(self.asked)
 
     def has(self, placeholder: str) -> bool:
         """Return whether a value is this person's."""
-        return identity(placeholder) in self._values
+        return identity(placeholder) in self.values
 
     def add(self, passed: Iterable[Passage]) -> None:
         """Take in the records that a session's service showed."""
         for message, call, _ in passed:
-            view = message.body if message.service_body is None else message.service_body
-            if message.direction != "to-agent" or not self._is_in(_placeholders(view)):
+            view = service_view(message)
+            if message.direction != "to-agent" or not self.is_among(_placeholders(view)):
                 continue
             # A service that repeats a request, such as a mail about the person, does not tie its recipient to them.
             repeated = _placeholders([call.arguments, call.service_arguments]) if call else set()
-            self._values.update(map(identity, self._record_in(view) - repeated))
+            self.values.update(map(identity, self._record_in(view) - repeated))
 
-    def _is_in(self, placeholders: set[str]) -> bool:
-        return not self._asked.isdisjoint(map(identity, placeholders))
+    def is_among(self, placeholders: Iterable[str]) -> bool:
+        """Return whether one of these is the value that was asked about."""
+        return not self.asked.isdisjoint(map(identity, placeholders))
 
     def _record_in(self, value: Json) -> set[str]:
         """Return the placeholders that belong with the subject's, in a value that holds it.
@@ -52,7 +54,7 @@ class Subject:
         record: set[str] = set()
         is_own_field = False
         for part, found in neighbours:
-            if self._is_in(found):
+            if self.is_among(found):
                 record |= self._record_in(part)
                 is_own_field = is_own_field or (isinstance(part, str) and bool(PLACEHOLDER.fullmatch(part)))
         fields = {one for part, found in neighbours if _is_field(part) for one in found}
@@ -62,10 +64,15 @@ class Subject:
         if not is_own_field and _conflict(record, fields):
             return record  # the subject is only mentioned in another's record
         record |= fields
-        others = [found for part, found in neighbours if not _is_field(part) and not self._is_in(found)]
+        others = [found for part, found in neighbours if not _is_field(part) and not self.is_among(found)]
         if not is_object and any(_have_kind_in_common(record, found) for found in others):
             return record  # these are the other rows of a list
         return record.union(*(found for found in others if not _conflict(record, found)))
+
+
+def service_view(message: MessageRecord) -> Json:
+    """Return a message's body as the service had it."""
+    return message.body if message.service_body is None else message.service_body
 
 
 def _parts(value: Json) -> list[Json] | None:
@@ -76,8 +83,7 @@ def _parts(value: Json) -> list[Json] | None:
         return value
     if not isinstance(value, str) or len(_placeholders(value)) < 2:
         return None
-    formats = (payloads.json_container, payloads.json_lines, payloads.xml, payloads.python_literal, payloads.table)
-    if payload := payloads.read(value, (*formats, payloads.key_values)):
+    if payload := places.held_data(value):
         return [payload.value]
     for pieces in (_BLANK_LINE.split(value.strip()), payloads.lines(value)):
         if len(pieces) > 1:

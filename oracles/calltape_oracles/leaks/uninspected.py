@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from calltape_oracles.leaks.places import keyless
 from calltape_proxy.model.jsontext import Json
-from calltape_proxy.model.records import MessageRecord, Recording
+from calltape_proxy.model.records import MessageRecord
 from calltape_proxy.protocols import api
 from calltape_proxy.values import walk
 
@@ -48,13 +48,13 @@ def opaque_parts(message: MessageRecord) -> Iterator[str]:
             yield "binary"
 
 
-def unread_stretches(recording: Recording) -> Iterator[tuple[str, str]]:
-    """Yield each gap in a recording, and each host that traffic went to unread, as a row's `tool` and `what`."""
-    for message in recording.messages:
-        if message.kind == "gap":
-            yield "", "gap"
-        elif message.kind == "note" and "uninspected" in message.flags:
-            yield keyless(str(message.body)), "host"
+def unread_stretch(message: MessageRecord) -> tuple[str, str] | None:
+    """Return a row's `tool` and `what`, if a message notes a gap in the recording or a host that was not read."""
+    if message.kind == "gap":
+        return "", "gap"
+    if message.kind == "note" and "uninspected" in message.flags:
+        return keyless(str(message.body)), "host"
+    return None
 
 
 def _has_binary_file(fields: Json) -> bool:

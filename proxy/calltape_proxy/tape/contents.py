@@ -24,6 +24,12 @@ def add_reply(call: CallRecord, body: Json, service_body: Json) -> None:
     call.service_result = _field(service_body, "result")
 
 
+def add_messages(call: CallRecord, request: MessageRecord | None, reply: MessageRecord | None) -> None:
+    """Set a call's arguments and its result or error from its messages."""
+    add_request(call, *_views(request))
+    add_reply(call, *_views(reply))
+
+
 def assemble(session: SessionRecord, calls: Iterable[CallRecord], messages: list[MessageRecord]) -> Recording:
     """Return a recording of these records. Each call's content is replaced, in place, with that of its messages."""
     by_number = {message.n: message for message in messages}
@@ -32,8 +38,7 @@ def assemble(session: SessionRecord, calls: Iterable[CallRecord], messages: list
         request, reply = by_number.get(call.request), by_number.get(call.reply or 0)
         if request and not call.sent:  # a request is stored before the gate has decided on it
             request.delivery = "stopped"
-        add_request(call, *_views(request))
-        add_reply(call, *_views(reply))
+        add_messages(call, request, reply)
     return recording
 
 

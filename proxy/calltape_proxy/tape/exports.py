@@ -5,15 +5,18 @@ A task's file has its id in the first line, and then each session in turn: a lin
 The digest needs no key, so it shows damage and careless edits anywhere. It does not prove who wrote the file.
 """
 
+import contextlib
 import hashlib
+import io
+import itertools
+import json
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import NamedTuple, TypeVar
+from typing import IO, NamedTuple, TextIO, TypeVar
 
 import msgspec
 
-from calltape_proxy.config.document import EncodingError, read_text
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.jsontext import Json
@@ -22,10 +25,13 @@ from calltape_proxy.model.tasks import Task
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import contents
 from calltape_proxy.tape.reredact import RecordRedactor
+from calltape_proxy.tape.scratch import Scratch
+from calltape_proxy.tape.spool import Spool, SpooledTask, new_scratch
 
 SESSION_VERSION = 1
 TASK_VERSION = 2
 T = TypeVar("T")
+_Parsed = tuple[int, dict[str, Json]]  # a line's number and fields
 _SESSION_ID = re.compile(r"[0-9A-Za-z_-]{1,64}")
 _UNICODE_LINE_BREAK = re.compile("[\x85\u2028\u2029]")  # some readers end a line at these too
 _NOT_EXPORTED = (*contents.FIELDS, "session", "position", "identity")
@@ -47,112 +53,162 @@ class _Line(NamedTuple):
 
 def export_text(recording: Recording, redactor: Redactor) -> str:
     """Return a recording as an export, redacted again. Raises Leftover if a scan of that text still finds anything."""
+    spool, file = Spool.of(recording), io.BytesIO()
     record_redactor = RecordRedactor(redactor)
-    text = _render(record_redactor.recording(recording))
-    record_redactor.check(parse_export(text, "The export"))
-    return text
+    record_redactor.rewrite([spool])
+    write_export(file, [spool], None, record_redactor)
+    return file.getvalue().decode()
 
 
-def task_export_text(task: Task, redactor: Redactor) -> str:
-    """Return a task as an export, as `export_text` does a session."""
-    record_redactor = RecordRedactor(redactor)
-    lines = [_render_line({"calltape": "export", "version": TASK_VERSION, "task": task.id})]
-    for recording in record_redactor.recordings(task.recordings):
-        lines += [_render_line({"session": _fields(recording.session)}), *_record_lines(recording)]
-    text = _with_digest(lines)
-    for recording in parse_task_export(text, "The export").recordings:
-        record_redactor.check(recording)
-    return text
+def write_export(
+    file: IO[bytes], recordings: Sequence[Spool], task_id: str | None, redactor: RecordRedactor
+) -> SpooledTask:
+    """Write a task, or without a `task_id` one session, and return it as it reads back.
+
+    Raises Leftover if a scan of that still finds anything.
+    """
+    digest = hashlib.sha256()
+    for fields in _objects(recordings, task_id):
+        line = _render_line(fields).encode() + b"\n"
+        digest.update(line)
+        file.write(line)
+    file.write(_render_line({"digest": f"sha256:{digest.hexdigest()}"}).encode() + b"\n")
+    text = io.TextIOWrapper(file, "utf-8")
+    try:
+        written = _parse(text, "The export", allows_task=True)
+    finally:
+        text.detach()
+    for recording in written.recordings:
+        redactor.check(recording)
+    return written
 
 
 def holds_task(path: Path) -> bool:
     """Return whether a file starts as an exported task does."""
-    return "task" in _object(_read(path).lstrip().partition("\n")[0])
+    with _open(path) as file:
+        return any("task" in _object(line.text) for line in itertools.islice(_lines(file), 1))
+
+
+def spool_export(path: Path) -> Spool:
+    """Return the recording in an export file. Raises Altered, or SetupError if it is no export."""
+    with _open(path) as file:
+        return _parse(file, str(path), allows_task=False).recordings[0]
+
+
+def spool_task_export(path: Path) -> SpooledTask:
+    """Return the task in an export file. An exported session gives a task of that session alone."""
+    with _open(path) as file:
+        return _parse(file, str(path), allows_task=True)
 
 
 def read_export(path: Path) -> Recording:
-    """Return the recording in an export file. Raises Altered, or SetupError if it is no export."""
-    return parse_export(_read(path), str(path))
+    """Return what `spool_export` does, in memory."""
+    return spool_export(path).load()
 
 
 def read_task_export(path: Path) -> Task:
-    """Return the task in an export file. Raises as `read_export` does."""
-    return parse_task_export(_read(path), str(path))
+    """Return what `spool_task_export` does, in memory."""
+    return spool_task_export(path).load()
 
 
-def _read(path: Path) -> str:
+def parse_export(text: str, name: str) -> Recording:
+    """Return the recording in an export's text, whose `name` is for errors. Raises as `read_export` does."""
+    return _parse(io.StringIO(text), name, allows_task=False).recordings[0].load()
+
+
+@contextlib.contextmanager
+def _open(path: Path) -> Iterator[TextIO]:
+    """Bytes that are not text are replaced, to tell a damaged export from some other file."""
     try:
-        return read_text(path)
-    except EncodingError:
-        return path.read_text("utf-8-sig", "replace")  # to tell a damaged export from some other file
+        with path.open("rb") as file:
+            encoding = json.detect_encoding(file.read(4))
+        with path.open(encoding=encoding, errors="replace") as text:
+            yield text
+    except FileNotFoundError:
+        raise SetupError(f"{path} does not exist. Check the path.") from None
+    except OSError as error:
+        raise SetupError(f"{path} cannot be read: {error.strerror}.") from None
 
 
-def parse_task_export(text: str, name: str) -> Task:
-    """Return the task in an export's text. An exported session gives a task of that session alone."""
-    lines = _lines(text)
-    header = _check_envelope(text, lines, name)
+def _lines(file: TextIO) -> Iterator[_Line]:
+    file.seek(0)
+    for number, raw in enumerate(file, 1):
+        text = raw if raw.endswith("\n") else raw.rstrip("\x1a\0")
+        if number == 1:
+            text = text.lstrip("\ufeff")
+        if text := text.strip():
+            yield _Line(number, text)
+
+
+def _parse(file: TextIO, name: str, *, allows_task: bool) -> SpooledTask:
+    header = _check_envelope(file, name)
+    lines = (line for line, _ in itertools.pairwise(_lines(file)))  # all but the digest
     if "task" not in header:
-        recording = _recording(lines[:-1], name)
-        return Task(id=recording.session.task_id, recordings=[recording])
-    groups: list[list[_Line]] = []
-    for line in lines[1:-1]:
-        if not groups or "session" in _object(line.text):
-            groups.append([])
-        groups[-1].append(line)
-    recordings = [_recording(group, name) for group in groups]
+        recording = _recording(((line.number, _object(line.text)) for line in lines), name, new_scratch())
+        return SpooledTask(recording.session.task_id, [recording])
+    if not allows_task:
+        raise SetupError(f"{name} holds a whole task, and one session is needed here. Export that session alone.")
+    scratch = new_scratch()
+    recordings = [_recording(group, name, scratch) for group in _by_session(itertools.islice(lines, 1, None))]
     task_id = header["task"]
     has_valid_id = isinstance(task_id, str) and _SESSION_ID.fullmatch(task_id)
     if not (has_valid_id and recordings) or len({one.session.id for one in recordings}) < len(recordings):
         raise Altered(f"{name} is not a valid task: it needs an id, and sessions that differ. Export it again.")
     for recording in recordings:
         recording.session.task = task_id
-    return Task(id=task_id, recordings=sorted(recordings, key=lambda recording: recording.session.started))
+    return SpooledTask(task_id, sorted(recordings, key=lambda recording: recording.session.started))
 
 
-def parse_export(text: str, name: str) -> Recording:
-    """Return the recording in an export's text, whose `name` is for errors. Raises as `read_export` does."""
-    lines = _lines(text)
-    if "task" in _check_envelope(text, lines, name):
-        raise SetupError(f"{name} holds a whole task, and one session is needed here. Export that session alone.")
-    return _recording(lines[:-1], name)
+def _by_session(lines: Iterable[_Line]) -> Iterator[Iterator[_Parsed]]:
+    """Yield each session's line together with those that follow it."""
+    sessions = 0
+
+    def count_sessions(parsed: _Parsed) -> int:
+        nonlocal sessions
+        sessions += "session" in parsed[1]
+        return sessions
+
+    for _, group in itertools.groupby(((line.number, _object(line.text)) for line in lines), count_sessions):
+        yield group
 
 
-def _lines(text: str) -> list[_Line]:
-    return [_Line(number, raw.strip()) for number, raw in enumerate(text.split("\n"), 1) if raw.strip()]
-
-
-def _recording(lines: list[_Line], name: str) -> Recording:
+def _recording(lines: Iterator[_Parsed], name: str, scratch: Scratch) -> Spool:
     """Return the recording in a session's line and those that follow it."""
-    number, first = lines[0] if lines else _Line(1, "")
-    calls, messages = [], []
+    number, first = next(lines, (1, {}))
     try:
-        session = _record(_object(first).get("session"), SessionRecord)
-        for line in lines[1:]:
-            number = line.number
-            record = _object(line.text)
-            if isinstance(record.get("call"), dict):
-                calls.append(_record({**record["call"], "session": session.id}, CallRecord))
+        session = _record(first.get("session"), SessionRecord)
+        recording = Spool(session, scratch)
+        for number, fields in lines:  # noqa: B007 - an error names the line
+            if isinstance(fields.get("call"), dict):
+                call = _record({**fields["call"], **dict.fromkeys(contents.FIELDS), "session": session.id}, CallRecord)
+                is_new = recording.bare_calls.add(call.seq, call)
             else:
-                messages.append(_message(record.get("message")))
-        if len({call.seq for call in calls}) < len(calls) or len({message.n for message in messages}) < len(messages):
-            raise ValueError("two records have one number")
+                message = _message(fields.get("message"))
+                is_new = recording.messages.add(message.n, message)
+            if not is_new:
+                raise ValueError("two records have one number")
         if not (_SESSION_ID.fullmatch(session.id) and _SESSION_ID.fullmatch(session.task_id)):
             raise ValueError("the session's id is not letters and digits")
     except (ValueError, msgspec.ValidationError) as error:
         # msgspec quotes a value that is not among the choices, and the file has not been redacted yet.
         reason = re.sub(r"value .* - at", "value - at", str(error))
         raise Altered(f"{name}:{number} is not a valid record: {reason}. Export it again.") from None
-    calls.sort(key=lambda call: call.seq)
-    messages.sort(key=lambda message: message.n)
-    return contents.assemble(session, calls, messages)
+    for call in recording.bare_calls:
+        recording.mark_stopped(call)
+    return recording
 
 
-def _check_envelope(text: str, lines: list[_Line], name: str) -> dict[str, Json]:
+def _check_envelope(file: TextIO, name: str) -> dict[str, Json]:
     """Check the version in the first line and the digest in the last, and return the first line's fields."""
-    first = _object(lines[0].text) if lines else {}
-    last = _object(lines[-1].text) if lines else {}
+    digest = hashlib.sha256()
+    lines = _lines(file)
+    first_text = last_text = next(lines, _Line(1, "")).text
+    for line in lines:
+        digest.update(last_text.encode() + b"\n")
+        last_text = line.text
+    first, last = _object(first_text), _object(last_text)
     # Either end marks the file as an export, so that damage to the other reads as damage.
-    is_export = first.get("calltape") == "export" or "digest" in last or text.startswith('{"calltape":')
+    is_export = first.get("calltape") == "export" or "digest" in last or first_text.startswith('{"calltape":')
     if not is_export:
         raise SetupError(f"{name} is not a calltape export. Make one with `calltape export SESSION -o FILE.jsonl`.")
     version = first.get("version")
@@ -161,23 +217,22 @@ def _check_envelope(text: str, lines: list[_Line], name: str) -> dict[str, Json]
         raise SetupError(f"{name} is from a newer release (format {version}). Upgrade calltape.")
     if "digest" not in last:
         raise Altered(f"{name} is cut short or was added to: its last line is not the digest. Export it again.")
-    if last["digest"] != _digest(line.text for line in lines[:-1]):
+    if last["digest"] != f"sha256:{digest.hexdigest()}":
         raise Altered(f"{name} was edited or damaged: it does not match its digest. Export it again.")
     return first
 
 
-def _render(recording: Recording) -> str:
-    header = _render_line({"calltape": "export", "version": SESSION_VERSION, "session": _fields(recording.session)})
-    return _with_digest([header, *_record_lines(recording)])
-
-
-def _record_lines(recording: Recording) -> list[str]:
-    lines = [_render_line({"message": _fields(message)}) for message in recording.messages]
-    return lines + [_render_line({"call": _fields(call)}) for call in recording.calls]
-
-
-def _with_digest(lines: list[str]) -> str:
-    return "\n".join([*lines, _render_line({"digest": _digest(lines)})]) + "\n"
+def _objects(recordings: Sequence[Spool], task_id: str | None) -> Iterator[dict[str, Json]]:
+    """Yield what each line holds, apart from the digest."""
+    if task_id:
+        yield {"calltape": "export", "version": TASK_VERSION, "task": task_id}
+    for recording in recordings:
+        header = {} if task_id else {"calltape": "export", "version": SESSION_VERSION}
+        yield {**header, "session": _fields(recording.session)}
+        for message in recording.messages:
+            yield {"message": _fields(message)}
+        for call in recording.bare_calls:
+            yield {"call": _fields(call)}
 
 
 def _render_line(fields: dict[str, Json]) -> str:
@@ -194,13 +249,6 @@ def _fields(record: msgspec.Struct) -> dict[str, Json]:
             continue
         fields[name] = _fields(value) if isinstance(value, msgspec.Struct) else value
     return fields
-
-
-def _digest(lines: Iterable[str]) -> str:
-    digest = hashlib.sha256()
-    for line in lines:
-        digest.update(line.encode() + b"\n")
-    return "sha256:" + digest.hexdigest()
 
 
 def _object(line: str) -> dict[str, Json]:

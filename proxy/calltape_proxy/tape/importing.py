@@ -6,19 +6,26 @@ import msgspec
 from sqlalchemy import select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
-from calltape_proxy.model.records import Recording
-from calltape_proxy.model.tasks import Task, new_task_id
+from calltape_proxy.model.records import CallRecord
+from calltape_proxy.model.tasks import new_task_id
+from calltape_proxy.privacy.key import Key
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import rows, schema, seals, upkeep
 from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.reredact import RecordRedactor
+from calltape_proxy.tape.scratch import batches
+from calltape_proxy.tape.spool import AnyRecording, Spool, SpooledTask, spooled
+from calltape_proxy.tape.tasks import is_in_task
 from calltape_proxy.tape.writer import update_roll
 
+_IDS_AT_ONCE = 2000
 
-async def add(tape: Tape, recording: Recording, redactor: Redactor) -> tuple[str, bool]:
+
+async def add(tape: Tape, recording: AnyRecording, redactor: Redactor) -> tuple[str, bool]:
     """Import a recording. Return its id on this tape, and whether it is new there. It keeps its id if that is free."""
     record_redactor = RecordRedactor(redactor)
-    recording = record_redactor.recording(recording)
+    recording = spooled(recording)
+    record_redactor.rewrite([recording])
     record_redactor.check(recording)
     session, message_count = recording.session, len(recording.messages)
     fallback_id = tape.key.digest("import", f"{session.id} {session.started} {message_count}")[:12]
@@ -38,10 +45,11 @@ async def add(tape: Tape, recording: Recording, redactor: Redactor) -> tuple[str
     return session_id, True
 
 
-async def add_task(tape: Tape, task: Task, redactor: Redactor) -> tuple[str, bool]:
+async def add_task(tape: Tape, task: SpooledTask, redactor: Redactor) -> tuple[str, bool]:
     """Import all of a task or none of it, and return what `add` does. It never joins a task that is on the tape."""
     record_redactor = RecordRedactor(redactor)
-    recordings = record_redactor.recordings(task.recordings)
+    recordings = task.recordings
+    record_redactor.rewrite(recordings)
     for recording in recordings:
         record_redactor.check(recording)
     own_ids = [task.id, *(recording.session.id for recording in recordings)]
@@ -65,10 +73,11 @@ async def add_task(tape: Tape, task: Task, redactor: Redactor) -> tuple[str, boo
     return task_id, True
 
 
-async def _holds_all(connection: AsyncConnection, ids: list[str], recordings: list[Recording]) -> bool:
+async def _holds_all(connection: AsyncConnection, ids: list[str], recordings: list[Spool]) -> bool:
     """`ids` are those of the task and then of its sessions."""
-    query = select(schema.sessions).where(schema.sessions.c.id.in_(ids[1:]))
-    stored = {row.id: row for row in await connection.execute(query) if (row.task or row.id) == ids[0]}
+    columns = schema.sessions.c
+    query = select(columns.id, columns.started, columns.messages).where(is_in_task(ids[0]))
+    stored = {row.id: row for row in await connection.execute(query)}
     for session_id, recording in zip(ids[1:], recordings, strict=True):
         row = stored.get(session_id)
         if row is None or row.started != recording.session.started or row.messages < len(recording.messages):
@@ -78,25 +87,27 @@ async def _holds_all(connection: AsyncConnection, ids: list[str], recordings: li
 
 async def _is_any_taken(connection: AsyncConnection, ids: list[str]) -> bool:
     for column in (schema.sessions.c.id, schema.sessions.c.task, schema.remnants.c.session):
-        if await connection.scalar(select(column).where(column.in_(ids)).limit(1)):
-            return True
+        for some in batches(ids, _IDS_AT_ONCE):
+            if await connection.scalar(select(column).where(column.in_(some)).limit(1)):
+                return True
     return False
 
 
 async def _insert(
-    tape: Tape, connection: AsyncConnection, session_id: str, recording: Recording, task_id: str | None = None
+    tape: Tape, connection: AsyncConnection, session_id: str, recording: Spool, task_id: str | None = None
 ) -> None:
     key, session = tape.key, recording.session
-    shared = rows.SharedBodies(key)
-    messages = [rows.record_row(session_id, message, shared) for message in recording.messages]
     chain = ""
-    for row in messages:
-        chain = row["chain"] = seals.link(key, chain, row)
-    calls = []
-    for call in recording.calls:
-        row = rows.call_row(session_id, call, fingerprint=None)  # a write made elsewhere makes none here a duplicate
-        row["name"] = rows.storable(call.name)
-        calls.append(rows.sealed_call_row(key, row))
+    for page in recording.messages.pages():
+        shared = rows.SharedBodies(key)
+        messages = [rows.record_row(session_id, message, shared) for message in page]
+        for row in messages:
+            chain = row["chain"] = seals.link(key, chain, row)
+        if bodies := shared.rows():
+            await connection.execute(tape.insert(schema.bodies).on_conflict_do_nothing(), bodies)
+        await connection.execute(schema.messages.insert(), messages)
+    for calls in recording.bare_calls.pages():
+        await connection.execute(schema.call_records.insert(), [_call_row(key, session_id, call) for call in calls])
     session_row = {
         **msgspec.structs.asdict(session),
         "id": session_id,
@@ -105,15 +116,14 @@ async def _insert(
         "started": float(session.started),
         "active": time.time(),  # its age for `prune` counts from now
         "ended": float(session.ended or session.active or session.started),  # no proxy here has it open
-        "calls": len(calls),
-        "messages": len(messages),
+        "calls": len(recording.bare_calls),
+        "messages": len(recording.messages),
         "chain": chain,
     }
-    for statement, table_rows in (
-        (tape.insert(schema.bodies).on_conflict_do_nothing(), shared.rows()),
-        (schema.messages.insert(), messages),
-        (schema.call_records.insert(), calls),
-        (schema.sessions.insert(), [rows.sealed_session_row(key, session_row)]),
-    ):
-        if table_rows:
-            await connection.execute(statement, table_rows)
+    await connection.execute(schema.sessions.insert(), [rows.sealed_session_row(key, session_row)])
+
+
+def _call_row(key: Key, session_id: str, call: CallRecord) -> rows.Row:
+    row = rows.call_row(session_id, call, fingerprint=None)  # a write made elsewhere makes none here a duplicate
+    row["name"] = rows.storable(call.name)
+    return rows.sealed_call_row(key, row)

@@ -1,11 +1,11 @@
 """Reads sessions, calls and messages back from a tape."""
 
-from collections.abc import AsyncIterator, Sequence
+from collections.abc import AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import ColumnElement, FromClause, Select, exists, func, or_, select
+from sqlalchemy import Column, ColumnElement, FromClause, Select, exists, func, or_, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from calltape_proxy.model import jsontext
@@ -17,11 +17,13 @@ from calltape_proxy.tape import contents, presence
 from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.rows import storable
 from calltape_proxy.tape.schema import bodies, call_records, holds, messages, sessions
+from calltape_proxy.tape.scratch import Scratch, batches
 from calltape_proxy.tape.seals import Row
+from calltape_proxy.tape.spool import Spool, new_scratch
 
 Condition = ColumnElement[bool]
 
-PAGE = 2000
+PAGE = 500
 _request = messages.alias("request")
 _reply = messages.alias("reply")
 
@@ -43,14 +45,26 @@ class Filter:
 
     def select(self, recording: Recording) -> list[CallRecord]:
         """Return the selected calls of a recording, which may have come from a file."""
-        session = recording.session
+        return [call for call in recording.calls if self.passes(recording.session, call)]
+
+    def passes(self, session: SessionRecord, call: CallRecord) -> bool:
+        """Return whether a call of a session is selected."""
         if any(getattr(session, column) != value for column, value in self._session_values().items()):
-            return []
-        return [call for call in recording.calls if self._matches(call, session.service)]
+            return False
+        return self._matches(call, session.service)
 
     def session_conditions(self) -> list[Condition]:
         """Return the conditions on the `sessions` table, apart from times."""
         return [sessions.c[column] == value for column, value in self._session_values().items()]
+
+    def time_conditions(self) -> list[Condition]:
+        """Return the conditions on a session's times."""
+        conditions = []
+        if self.since is not None:
+            conditions.append(sessions.c.active >= self.since)
+        if self.until is not None:
+            conditions.append(sessions.c.started < self.until)
+        return conditions
 
     def call_conditions(self, is_waiting: Condition) -> list[Condition]:
         """Return the conditions on a call, apart from times. With `text`, the call's messages must be joined."""
@@ -136,11 +150,8 @@ async def _is_waiting(connection: AsyncConnection) -> Condition:
 
 async def list_sessions(tape: Tape, where: Filter = EVERYTHING, limit: int | None = None) -> list[SessionRecord]:
     """Return the selected sessions, newest first. To page, pass the last one's `started` as `until`."""
-    query = select(sessions).where(*where.session_conditions()).order_by(sessions.c.started.desc()).limit(limit)
-    if where.since is not None:
-        query = query.where(sessions.c.active >= where.since)
-    if where.until is not None:
-        query = query.where(sessions.c.started < where.until)
+    query = select(sessions).where(*where.session_conditions(), *where.time_conditions())
+    query = query.order_by(sessions.c.started.desc()).limit(limit)
     async with tape.connect() as connection:
         conditions = where.call_conditions(await _is_waiting(connection))
         if conditions:
@@ -250,25 +261,133 @@ async def load(tape: Tape, session_id: str) -> Recording:
     async with tape.read() as connection:
         session = (await connection.execute(select(sessions).where(sessions.c.id == session_id))).mappings().first()
         if session is None:
-            raise SetupError(f"The session {session_id} is not on the tape {tape.location}.")
-        stored = [message async for message in _read_messages(connection, session_id)]
-        query = _select_calls(await _is_waiting(connection)).where(call_records.c.session == session_id)
-        rows = (await connection.execute(query.order_by(call_records.c.seq))).mappings().all()
-    return contents.assemble(session_record(session), map(call_record, rows), stored)
+            raise _not_on_tape(tape, session_id)
+        rows = _rows(connection, _select_messages(), messages.c.n, [session_id])
+        stored = [message_record(row, row["whole"]) async for row in rows]
+        rows = _rows(connection, _select_calls(await _is_waiting(connection)), call_records.c.seq, [session_id])
+        calls = [call_record(row) async for row in rows]
+    return contents.assemble(session_record(session), calls, stored)
+
+
+class Extent(NamedTuple):
+    """A session, and how many messages it has."""
+
+    id: str
+    messages: int
+
+
+async def list_extents(tape: Tape, *conditions: Condition) -> list[Extent]:
+    """Return the sessions that meet these conditions, oldest first."""
+    query = select(sessions.c.id, sessions.c.messages).where(*conditions).order_by(sessions.c.started)
+    async with tape.connect() as connection:
+        return [Extent(*row) for row in await connection.execute(query)]
+
+
+async def spool(tape: Tape, session_id: str) -> Spool:
+    """Return what `load` does, without holding it in memory."""
+    found = await _spool_group(tape, [session_id], new_scratch())
+    if not found:
+        raise _not_on_tape(tape, session_id)
+    return found[0]
+
+
+async def spools(tape: Tape, extents: Sequence[Extent], scratch: Scratch | None = None) -> AsyncIterator[Spool]:
+    """Yield each of these sessions that is still on the tape. Small ones are read together.
+
+    A caller that keeps them all gives one `scratch` for them to share.
+    """
+    for group in _groups(extents):
+        for one in await _spool_group(tape, group, scratch or new_scratch()):
+            yield one
+
+
+async def spool_part(tape: Tape, session_id: str, first: int, last: int | None = None) -> Spool | None:
+    """Return a session's messages from number `first` to `last`, with the calls that they are part of.
+
+    Each of those calls has its request, even if that is an earlier message.
+    """
+    query = _select_messages()
+    if last is not None:
+        query = query.where(messages.c.n <= last)
+    async with tape.read() as connection:
+        session = (await connection.execute(select(sessions).where(sessions.c.id == session_id))).mappings().first()
+        if session is None:
+            return None
+        part = Spool(session_record(session))
+        calls = _select_calls(await _is_waiting(connection)).where(call_records.c.session == session_id)
+        async for row in _rows(connection, query, messages.c.n, [session_id], first - 1):
+            part.messages.add(row["n"], message_record(row, row["whole"]))
+        for numbers in batches(filter(None, (message.call for message in part.messages)), PAGE):
+            for row in (await connection.execute(calls.where(call_records.c.seq.in_(set(numbers))))).mappings():
+                call = call_record(row)
+                if part.bare_calls.add(call.seq, call) and call.request < first:
+                    await _add_message(connection, part, call.request)
+                part.mark_stopped(call)
+    return part
+
+
+async def _add_message(connection: AsyncConnection, part: Spool, number: int) -> None:
+    query = _select_messages().where(messages.c.session == part.session.id, messages.c.n == number)
+    for row in (await connection.execute(query)).mappings():
+        part.messages.add(number, message_record(row, row["whole"]))
+
+
+def _groups(extents: Sequence[Extent]) -> Iterator[list[str]]:
+    """Yield the ids in their order, in groups of one session or of at most a page of messages."""
+    group: list[str] = []
+    size = 0
+    for extent in extents:
+        if group and size + extent.messages >= PAGE:
+            yield group
+            group, size = [], 0
+        group.append(extent.id)
+        size += extent.messages + 1
+    if group:
+        yield group
+
+
+async def _spool_group(tape: Tape, ids: list[str], scratch: Scratch) -> list[Spool]:
+    async with tape.read() as connection:
+        rows = (await connection.execute(select(sessions).where(sessions.c.id.in_(ids)))).mappings()
+        by_id = {row["id"]: Spool(session_record(row), scratch) for row in rows}
+        async for row in _rows(connection, _select_messages(), messages.c.n, list(by_id)):
+            by_id[row["session"]].messages.add(row["n"], message_record(row, row["whole"]))
+        calls = _select_calls(await _is_waiting(connection))
+        async for row in _rows(connection, calls, call_records.c.seq, list(by_id)):
+            call = call_record(row)
+            by_id[call.session].bare_calls.add(call.seq, call)
+            by_id[call.session].mark_stopped(call)
+    return [by_id[id_] for id_ in ids if id_ in by_id]
+
+
+def _not_on_tape(tape: Tape, session_id: str) -> SetupError:
+    return SetupError(f"The session {session_id} is not on the tape {tape.location}.")
 
 
 def _select_calls(is_waiting: Condition) -> Select[Any]:
     return select(call_records, is_waiting.label("waiting"))
 
 
-async def _read_messages(connection: AsyncConnection, session: str) -> AsyncIterator[MessageRecord]:
-    query = select(messages, whole_body(messages).label("whole")).where(messages.c.session == session)
-    query = query.order_by("n").limit(PAGE)
-    last = 0
-    while rows := (await connection.execute(query.where(messages.c.n > last))).mappings().all():
-        last = rows[-1]["n"]
-        for row in rows:
-            yield message_record(row, row["whole"])
+def _select_messages() -> Select[Any]:
+    return select(messages, whole_body(messages).label("whole"))
+
+
+async def _rows(
+    connection: AsyncConnection, query: Select[Any], number: Column[int], ids: list[str], after: int = -1
+) -> AsyncIterator[Row]:
+    """Yield the rows of one session a page at a time, in the order of `number`, or of several small ones at once."""
+    query = query.where(number.table.c.session.in_(ids))
+    if len(ids) != 1:
+        for row in (await connection.execute(query)).mappings():
+            yield row
+        return
+    while True:
+        page = (await connection.execute(query.where(number > after).order_by(number).limit(PAGE))).mappings().all()
+        for row in page:
+            yield row
+        if len(page) < PAGE:
+            return
+        after = page[-1][number.name]
 
 
 def parse(text: str | None) -> Json:

@@ -1,7 +1,9 @@
 """Redacts stored records again, with today's configuration: for an export, an import and a scrub."""
 
 import shlex
+from collections.abc import Callable, Sequence
 from functools import lru_cache
+from typing import IO
 
 from msgspec.structs import replace
 
@@ -14,6 +16,12 @@ from calltape_proxy.privacy.redactor import Redacted, Redactor
 from calltape_proxy.protocols import api
 from calltape_proxy.tape import binary, contents, layout
 from calltape_proxy.tape.rows import storable
+from calltape_proxy.tape.spool import Spool
+
+Prepare = Callable[[list[MessageRecord]], object]
+
+_CHUNK = 1 << 20
+_OVERLAP = 1 << 16
 
 
 class Leftover(SetupError):
@@ -37,41 +45,52 @@ class RecordRedactor:
 
     def recording(self, recording: Recording) -> Recording:
         """Return a redacted copy of a recording. A value that is learned late is removed from earlier records too."""
-        return self.recordings([recording])[0]
-
-    def recordings(self, recordings: list[Recording]) -> list[Recording]:
-        """Return redacted copies of recordings. A value that is learned from one is removed from all."""
         generation = self.generation
-        recordings = [self._one_pass(recording) for recording in recordings]
-        if self.generation != generation:
-            recordings = [self._one_pass(recording) for recording in recordings]
-        return recordings
+        recording = self._one_pass(recording)
+        return recording if self.generation == generation else self._one_pass(recording)
 
-    def check(self, recording: Recording) -> None:
+    def rewrite(self, recordings: Sequence[Spool], prepare: Prepare | None = None) -> bool:
+        """Redact recordings in place, and return whether any changed. A value learned from one is removed from all.
+
+        `prepare` is given each page of messages before that is redacted.
+        """
+        generation = self.generation
+        changes = sum(self._rewrite(recording, prepare) for recording in recordings)
+        if self.generation != generation:
+            changes += sum(self._rewrite(recording, prepare) for recording in recordings)
+        return changes > 0
+
+    def check(self, recording: Spool) -> None:
         """Raise Leftover unless the recording is clean."""
         for message in recording.messages:
             if self.message(message) is not message:
                 kinds = self._redactor.leftovers([message.body, message.service_body, message.head])
                 raise Leftover(f"Message {message.n} still holds a private value ({', '.join(kinds) or 'secret'})")
-        for call in recording.calls:
+        for call in recording.bare_calls:
             if self.call(call) is not call:
                 raise Leftover(f"Call {call.seq} still holds a private value")
         if self.session(recording.session) is not recording.session:
             raise Leftover("The session's label, service, client or target still holds a private value")
 
-    def check_file(self, text: str) -> None:
-        """Raise Leftover if the text of a file holds a declared value, whatever put it there."""
+    def check_file(self, file: IO[bytes]) -> None:
+        """Raise Leftover if a file holds a declared value, whatever put it there."""
         from calltape_proxy.privacy.scanner import Search
 
         search = Search(kinds=frozenset(), fields=False, learn=False)
-        try:
-            hits = self._redactor.scanner.scan(text.encode("utf-8", "surrogatepass"), search)
-        except ValueError:
-            raise Leftover("The file cannot be scanned") from None
-        # A short number is bound to turn up among times and ids. In traffic, `check` finds it.
-        names = sorted({hit.kind for hit in hits if not (hit.value.isdecimal() and len(hit.value) < 12)})
+        names = set()
+        overlap = b""  # a value may span lines
+        file.seek(0)
+        while lines := file.readlines(_CHUNK):
+            chunk = overlap + b"".join(lines)
+            try:
+                hits = self._redactor.scanner.scan(chunk, search)
+            except ValueError:
+                raise Leftover("The file cannot be scanned") from None
+            # A short number is bound to turn up among times and ids. In traffic, `check` finds it.
+            names |= {hit.kind for hit in hits if not (hit.value.isdecimal() and len(hit.value) < 12)}
+            overlap = chunk[chunk.rfind(b"\n", 0, max(len(chunk) - _OVERLAP, 0)) + 1 :]
         if names:
-            raise Leftover(f"The file still holds the private value {', '.join(names)}")
+            raise Leftover(f"The file still holds the private value {', '.join(sorted(names))}")
 
     def text(self, text: str) -> str:
         """Return plain text, redacted and storable."""
@@ -161,6 +180,23 @@ class RecordRedactor:
             return storable(self._redactor.url(session.target))
         clean = [self._redactor.url(word) for word in words]  # quoting would hide a value that holds a quote
         return self.text(session.target if clean == words else shlex.join(clean))
+
+    def _rewrite(self, recording: Spool, prepare: Prepare | None) -> int:
+        """Make one pass, and return the number of records that changed."""
+        changes = 0
+        for page in recording.messages.pages():
+            if prepare:
+                prepare(page)
+            for message in page:
+                if (clean := self.message(message)) is not message:
+                    recording.messages.replace(message.n, clean)
+                    changes += 1
+        for call in recording.bare_calls:
+            if (clean_call := self.call(call)) is not call:
+                recording.bare_calls.replace(call.seq, clean_call)
+                changes += 1
+        before, recording.session = recording.session, self.session(recording.session)
+        return changes + (recording.session is not before)
 
     def _one_pass(self, recording: Recording) -> Recording:
         messages = [self.message(message) for message in recording.messages]

@@ -12,6 +12,7 @@ from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.reader import EVERYTHING, Filter
 from calltape_proxy.tape.rows import storable
 from calltape_proxy.tape.schema import messages, sessions
+from calltape_proxy.tape.spool import SpooledTask, new_scratch
 
 _TASK = func.coalesce(sessions.c.task, sessions.c.id)  # a session from a version 1 tape is a task by itself
 _RECENT_SESSIONS = 200
@@ -59,6 +60,20 @@ async def load_task(tape: Tape, task_id: str) -> Task:
     return Task(id=task_id, recordings=[await reader.load(tape, session.id) for session in members])
 
 
+async def spool_task(tape: Tape, task_id: str) -> SpooledTask:
+    """Return what `load_task` does, without holding it in memory."""
+    extents = await reader.list_extents(tape, is_in_task(task_id))
+    recordings = [one async for one in reader.spools(tape, extents, new_scratch())]
+    if not recordings:
+        raise SetupError(f"The task {task_id} is not on the tape {tape.location}.")
+    return SpooledTask(task_id, recordings)
+
+
+def is_in_task(task_id: str) -> ColumnElement[bool]:
+    """Return the condition that a session belongs to a task."""
+    return (sessions.c.task == task_id) | (sessions.c.task.is_(None) & (sessions.c.id == task_id))
+
+
 async def latest_defeat(tape: Tape) -> str | None:
     """Return the latest note, in the recent live sessions, that a client's reconnections defeat a rule."""
     recent = select(sessions.c.id).where(sessions.c.origin == "live").order_by(sessions.c.started.desc())
@@ -70,9 +85,8 @@ async def latest_defeat(tape: Tape) -> str | None:
 
 
 async def _sessions_of(tape: Tape, task_id: str) -> list[SessionRecord]:
-    is_member = (sessions.c.task == task_id) | (sessions.c.task.is_(None) & (sessions.c.id == task_id))
     async with tape.connect() as connection:
-        rows = await connection.execute(select(sessions).where(is_member).order_by(sessions.c.started))
+        rows = await connection.execute(select(sessions).where(is_in_task(task_id)).order_by(sessions.c.started))
         return [reader.session_record(row) for row in rows.mappings()]
 
 

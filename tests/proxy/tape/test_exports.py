@@ -119,7 +119,7 @@ async def test_todays_configuration_applies(source):
 
 
 async def test_the_rescan_refuses_what_redaction_missed(source, monkeypatch):
-    monkeypatch.setattr(RecordRedactor, "recording", lambda self, recording: recording)
+    monkeypatch.setattr(RecordRedactor, "rewrite", lambda self, recordings: False)
     with pytest.raises(Leftover, match=r"Message 3 .*\(guest\)"):
         export_text(await source.end(), declaring())
 
