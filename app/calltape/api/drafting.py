@@ -8,6 +8,7 @@ from functools import partial
 from pathlib import Path
 
 from calltape.api.arguments import StrPath
+from calltape.api.destinations import check_destination
 from calltape.api.recordings import SessionRef, load_task, recording_key, reference_name
 from calltape.api.results import CommandResult
 from calltape.api.settings import Settings, SettingsSource
@@ -69,7 +70,8 @@ async def write_scenario(
 
     path = None if output is None else Path(output)
     if path:
-        _check_destination(path, [*map(reference_name, sessions), settings.config_path, settings.location.path, *state])
+        check_destination(path, settings)
+        _check_not_an_input(path, [*map(reference_name, sessions), *state])
         options = replace(options, directory=path.absolute().parent)
     _write(Draft(await _journey(source, tasks), options), path, result)
     return result
@@ -143,10 +145,10 @@ def _is_directory(output: StrPath, session_count: int) -> bool:
     return session_count > 1 and path.suffix.lower() not in SUFFIXES and not path.exists()
 
 
-def _check_destination(path: Path, sources: list[StrPath | None]) -> None:
+def _check_not_an_input(path: Path, sources: list[str]) -> None:
     if is_inputs_file(path):
         raise SetupError(f"A name that ends in {SUFFIX} is for a scenario's inputs. Give -o another file.")
-    if path.exists() and any(file and os.path.exists(file) and path.samefile(file) for file in sources):
+    if path.exists() and any(os.path.exists(file) and path.samefile(file) for file in sources):
         raise SetupError(f"{path} is one of this command's inputs. Give -o another file.")
 
 

@@ -58,13 +58,15 @@ ENUMS = _words("status state type kind currency priority stage phase")
 ENUMS_OR_IDS = _words("action event role")
 
 # Verbs in the names of tools.
-_LOOKUPS = _words("get list read search find show view fetch query describe lookup look")
-READ_VERBS = _LOOKUPS | _words("status count stats log diff")
+LOOKUP_VERBS = _words("get list read search find show view fetch query describe lookup look")
+READ_VERBS = LOOKUP_VERBS | _words("status count stats log diff")
 CREATE_VERBS = _words("create add new make insert register put post")
 CHANGE_VERBS = _words("set update delete mark")
+DELETE_VERBS = _words("delete remove destroy drop purge erase")
+CANCEL_VERBS = _words("cancel void revoke terminate")
 # These do not name a thing.
 FILLERS = (
-    _LOOKUPS
+    LOOKUP_VERBS
     | (CREATE_VERBS - {"post"})
     | _words("update set delete remove patch by for to the a all with where and or")
     | _words("api v1 v2 data result structured created added is was")

@@ -27,7 +27,7 @@ _Row = tuple[str, Json, Json]  # its name, and its value before and after
 
 def judge(id_: str, check: StateCheck, timeline: Timeline, matcher: RedactingMatcher, step: str | None = None) -> Check:
     """Judge one check, from the first reading to the last or else over one step."""
-    first, last = span(timeline, step)
+    first, last = timeline.span(step)
     if last.problem:
         return Check(id_, "unknown", last.problem)
     if first.problem and check.is_relative:
@@ -63,17 +63,6 @@ def reads_change_nothing(timeline: Timeline, matcher: RedactingMatcher) -> Check
     if problems:
         return Check(id_, "unknown", problems[0])
     return Check(id_, "pass", f"{counted(len(reads), 'read')} changed nothing.")
-
-
-def span(timeline: Timeline, step: str | None) -> tuple[Reading, Reading]:
-    """Return the readings before and after a step, or the first and the last if no step is given."""
-    readings = timeline.readings
-    if step is None:
-        return readings[0], readings[-1]
-    indexes = [index for index, reading in enumerate(readings) if reading.step == step]
-    if not indexes:
-        return readings[0], Reading(problem=f"The step '{step}' did not run.")
-    return readings[indexes[0] - 1], readings[indexes[-1]]
 
 
 def sides(check: StateCheck, first: Reading, last: Reading, matcher: RedactingMatcher) -> tuple[Json, Json]:

@@ -1,7 +1,7 @@
 """The readings of one source during a run: before the first call, and after each."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 from itertools import pairwise
 from typing import Protocol
@@ -9,7 +9,7 @@ from typing import Protocol
 from calltape_oracles.inference.times import is_clock
 from calltape_oracles.state.changes import Change, changes
 from calltape_oracles.state.sources import Unreadable
-from calltape_proxy.model.jsontext import Json
+from calltape_proxy.model.jsontext import Json, as_text
 from calltape_proxy.values import pointer
 
 
@@ -43,6 +43,7 @@ class Timeline:
     reader: Readable
     readings: list[Reading] = field(default_factory=list)
     noisy_paths: set[str] = field(default_factory=set)  # values that change with no call, such as a request count
+    chosen: Collection[tuple[str, str]] = ()  # the keys and values that the steps send, which are never a clock's
     clock: Callable[[], float] = time.time
 
     async def begin(self) -> None:
@@ -72,6 +73,23 @@ class Timeline:
         """Return the changes from the first reading to the last."""
         return self.changes(self.readings[0].value, self.readings[-1].value)
 
+    def span(self, step: str | None) -> tuple[Reading, Reading]:
+        """Return the readings before and after a step, or the first and the last if no step is given."""
+        readings = self.readings
+        if step is None:
+            return readings[0], readings[-1]
+        indexes = [index for index, reading in enumerate(readings) if reading.step == step]
+        if not indexes:
+            return readings[0], Reading(problem=f"The step '{step}' did not run.")
+        return readings[indexes[0] - 1], readings[indexes[-1]]
+
+    def changes_during(self, step: str | None) -> list[Change]:
+        """Return the changes during a step. If the source could not be read around it, none was seen."""
+        first, last = self.span(step)
+        if first.problem or last.problem:
+            return []
+        return self.changes(first.value, last.value)
+
     def moves(self, at: str = "") -> Iterator[tuple[Reading, Reading]]:
         """Yield each pair of readings between which the value at a pointer changed."""
         for before, after in pairwise(reading for reading in self.readings if not reading.problem):
@@ -87,7 +105,9 @@ class Timeline:
         if change.at in self.noisy_paths:
             return True
         key = pointer.last_key(change.at)
-        return is_clock(key, change.before, now) and is_clock(key, change.after, now)
+        if not (is_clock(key, change.before, now) and is_clock(key, change.after, now)):
+            return False
+        return all((key, as_text(side)) not in self.chosen for side in (change.before, change.after))
 
     async def _read(self, reading: Reading) -> Reading:
         try:

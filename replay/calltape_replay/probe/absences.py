@@ -6,11 +6,13 @@ from collections.abc import Iterator
 from functools import partial
 
 from calltape_oracles.inference.generalize import UUID
+from calltape_oracles.inference.vocabulary import DELETE_VERBS
 from calltape_proxy.model.jsontext import Json, as_text
-from calltape_replay.probe.journey import DELETES, Call, Journey, Use, links_of, value_of
+from calltape_replay.probe.journey import Call, Journey, Use, value_of
 from calltape_replay.probe.repeats import repeated
 from calltape_replay.probe.replies import must_not_succeed, reports_success
-from calltape_replay.probe.trials import Judgement, Seen, Skip, Suspicion, Trial, Unjudged, variant, with_value
+from calltape_replay.probe.trials import Judgement, Seen, Skip, Suspicion, Trial, Unjudged, variant
+from calltape_replay.scenario.references import with_value
 
 _FORMS = str.maketrans(string.digits + string.ascii_letters, "1" * 10 + "a" * 6 + "x" * 20 + "X" * 26)
 _PAYS = frozenset(("pay", "payment", "charge", "authorize", "authorise"))
@@ -79,7 +81,7 @@ def _judge_made_up(use: Use, seen: Seen) -> Judgement:
     if stored:
         return Suspicion("error", f"{detail}, and stored it: {seen.describe(stored)}.", seen.unchanged(stored))
     # To delete what is not there is a success by a common convention, and a read may only be echoing a filter.
-    is_conventional = bool(call.words & DELETES) and (call.is_idempotent or call.method == "DELETE")
+    is_conventional = bool(call.words & DELETE_VERBS) and (call.is_idempotent or call.method == "DELETE")
     is_error = not (call.is_read or is_conventional)
     return Suspicion("error" if is_error else "warning", f"{detail}.", expect=must_not_succeed(record))
 
@@ -93,9 +95,9 @@ def _prerequisite(journey: Journey, call: Call) -> Call | None:
         if earlier.name == call.name and earlier.words.isdisjoint(_PAYS):
             continue
         kept = _without(journey.before(call), earlier)
-        if not links_of([call.step.arguments, call.step.headers]) <= {each.id for each in kept}:
+        if not call.links <= {each.id for each in kept}:
             continue
-        is_new_each_run = [use for use in call.ids if journey.starts_afresh or "$fresh" in use.thing]
+        is_new_each_run = [use for use in call.ids if journey.plan.starts_afresh or "$fresh" in use.thing]
         if any(use.origin == earlier.id for use in is_new_each_run):
             return earlier
         if earlier.words & _PREPARES and earlier.name != call.name and things & {use.thing for use in earlier.ids}:
@@ -107,7 +109,7 @@ def _without(calls: list[Call], omitted: Call) -> list[Call]:
     """Return the calls without one of them, and without those that use what it made."""
     gone = {omitted.id}
     for call in calls:
-        if gone & (links_of([call.step.arguments, call.step.headers]) | {use.origin for use in call.ids}):
+        if gone & (call.links | {use.origin for use in call.ids}):
             gone.add(call.id)
     return [call for call in calls if call.id not in gone]
 
@@ -147,7 +149,7 @@ def after_delete_trials(journey: Journey) -> Iterator[Trial | Skip]:
                 continue
             # A change that was already made would not show a second time, so it moves to after the removal.
             rest = [each for each in earlier if each is not call]
-            is_needed = any(call.id in links_of([each.step.arguments, each.step.headers]) for each in (*rest, removal))
+            is_needed = any(call.id in each.links for each in (*rest, removal))
             before = [*(earlier if is_needed else rest), removal]
             judge = partial(_judge_after_delete, removal, use)
             what = f"after {removal.name}"
@@ -164,7 +166,7 @@ def _judge_after_delete(removal: Call, use: Use, seen: Seen) -> Judgement:
         return seen.without_effect()
     id_ = value_of(use, seen.trial.sent[0], seen.record)
     lost = [effect for effect in seen.effects_of(removal) if effect.kind == "rows" and effect.amount < 0]
-    is_gone = bool(removal.words & DELETES) or any(effect.alters(id_) for effect in lost)
+    is_gone = bool(removal.words & DELETE_VERBS) or any(effect.alters(id_) for effect in lost)
     if call.words & _CREATES_IF_ABSENT and is_gone and ("skipped-step", call.id) not in seen.refused:
         return Unjudged(f"{call.name} creates what it does not find.")
     # A receipt or a comment for something that was cancelled leaves it as it is.

@@ -8,10 +8,11 @@ from urllib.parse import urlsplit
 from calltape_oracles.inference import names
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.privacy.names import field_kind, names_credential
-from calltape_replay.probe.journey import Call, Journey, Use, links_of, value_of
+from calltape_replay.probe.journey import Call, Journey, Use, value_of
 from calltape_replay.probe.replies import must_not_succeed, reports_success
 from calltape_replay.probe.trials import Judgement, Seen, Skip, Suspicion, Trial, Unjudged, variant
 from calltape_replay.scenario.plan import Plan
+from calltape_replay.scenario.references import steps_named
 
 _EDITS = frozenset(("put", "patch", "update", "edit", "set", "rename", "change"))
 
@@ -122,7 +123,7 @@ def _credential_arguments(journey: Journey, call: Call) -> list[str]:
     """Return the arguments that hold what a login handed out, or a key or a token that the run was given."""
     found = []
     for key, value in call.step.arguments.items():
-        is_from_login = any(journey.is_login(journey.by_id[step]) for step in links_of(value))
+        is_from_login = any(journey.is_login(journey.by_id[step]) for step in steps_named(value))
         is_given = isinstance(value, dict) and "$input" in value
         is_secret = field_kind(key) == "secret" or names.mentions(key, frozenset(("token", "session", "auth")))
         is_for_payment = names.mentions(key, frozenset(("card", "payment", "password", "cvv", "pin")))

@@ -12,10 +12,11 @@ from calltape_oracles.inference.times import is_number
 from calltape_proxy.model.jsontext import Json, canonical, dump_text
 from calltape_proxy.model.records import CallRecord
 from calltape_proxy.values import pointer, schema, validation, walk
-from calltape_replay.probe.journey import Call, Journey, links_of
-from calltape_replay.probe.trials import Judgement, Seen, Skip, Suspicion, Trial, variant, with_value
+from calltape_replay.probe.journey import Call, Journey
+from calltape_replay.probe.trials import Judgement, Seen, Skip, Suspicion, Trial, variant
 from calltape_replay.scenario import references
 from calltape_replay.scenario.format import ScenarioCheck
+from calltape_replay.scenario.references import steps_named, with_value
 
 MAX_FOR_STEP = 8
 _MAX_DEPTH = 6
@@ -53,7 +54,7 @@ def trials(journey: Journey, seed: int) -> Iterator[Trial | Skip]:
         random.Random(f"{seed} {call.id}").shuffle(values)
         values.sort(key=_rank)
         # What a read hands out, such as a quote, is stored only by the write that uses it.
-        users = (each for each in journey.writes if call.is_read and call.id in links_of(each.step.arguments))
+        users = (each for each in journey.writes if call.is_read and call.id in steps_named(each.step.arguments))
         then = next((each for each in users if _follows_directly(journey, call, each)), None)
         for number, bad in enumerate(values[:MAX_FOR_STEP], 1):
             arguments = with_value(call.step.arguments, bad.path, bad.value)
@@ -156,7 +157,7 @@ def _guard(call: Call, bad: BadValue) -> Json:
 
 
 def _not_positive(journey: Journey, call: Call) -> Iterator[BadValue]:
-    if call.is_read and not any(call.id in links_of(each.step.arguments) for each in journey.writes):
+    if call.is_read and not any(call.id in steps_named(each.step.arguments) for each in journey.writes):
         return
     for path, value in amounts(call):
         key = pointer.last_key(path)
@@ -232,7 +233,7 @@ def _fields(call: Call) -> Iterator[tuple[pointer.Path, schema.Schema]]:
 def _follows_directly(journey: Journey, read: Call, write: Call) -> bool:
     """Return whether a write needs nothing that the journey does between the read and it."""
     available = {call.id for call in (*journey.before(read), read)}
-    return links_of([write.step.arguments, write.step.headers]) <= available
+    return write.links <= available
 
 
 def _relinked(value: Json, old: str, new: str) -> Json:

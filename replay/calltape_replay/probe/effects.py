@@ -129,7 +129,7 @@ def effects_of(timelines: Mapping[str, Timeline], step: str, matcher: RedactingM
     found: dict[tuple[str, str], Effect] = {}
     is_observed = False
     for name, timeline in timelines.items():
-        first, last = checks.span(timeline, step)
+        first, last = timeline.span(step)
         if first.problem or last.problem:
             continue
         is_observed = True

@@ -4,7 +4,8 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from calltape_oracles.inference import names
+from calltape_oracles.inference import names, vocabulary
+from calltape_oracles.inference.vocabulary import CANCEL_VERBS, DELETE_VERBS
 from calltape_proxy.gate.tool_settings import class_of
 from calltape_proxy.model.catalogue import Tool
 from calltape_proxy.model.jsontext import Json, canonical
@@ -16,14 +17,13 @@ from calltape_replay.probe.effects import Effect
 from calltape_replay.scenario import references
 from calltape_replay.scenario.format import Step
 from calltape_replay.scenario.plan import Plan
+from calltape_replay.scenario.references import steps_named
 from calltape_replay.scenario.snapshots import views
 
-_LOOKUPS = frozenset(("get", "list", "read", "search", "find", "show", "view", "fetch", "describe", "lookup"))
+_LOOKUPS = vocabulary.LOOKUP_VERBS - {"query"}  # a tool of that name may take any statement
 _NAMING = frozenset(("name", "slug", "key", "path", "file", "filename", "title"))
 _SELECT = re.compile(r"\s*select\s[^;]*\sfrom\s[^;]*;?\s*", re.IGNORECASE)
 _SQL_WRITE = re.compile(r"\b(insert|update|delete|create|drop|alter|into|nextval)\b", re.IGNORECASE)
-DELETES = frozenset(("delete", "remove", "destroy", "drop", "purge", "erase"))
-CANCELS = frozenset(("cancel", "void", "revoke", "terminate"))
 _RELEASED = frozenset(("hold", "lock", "reservation", "seat"))  # any other release is a thing, and not a verb
 
 
@@ -92,7 +92,7 @@ class Call:
     def removes(self) -> bool:
         """Whether it deletes or cancels something."""
         releases = "release" in self.words and names.nouns(self.name) & _RELEASED
-        return not self.is_read and bool(self.words & (DELETES | CANCELS) or releases)
+        return not self.is_read and bool(self.words & (DELETE_VERBS | CANCEL_VERBS) or releases)
 
     @property
     def is_idempotent(self) -> bool:
@@ -103,6 +103,11 @@ class Call:
     def ids(self) -> list[Use]:
         """The uses that are ids, or names that the journey gave."""
         return [use for use in self.uses if use.is_id]
+
+    @property
+    def links(self) -> set[str]:
+        """The ids of the steps whose replies it takes a value from."""
+        return steps_named([self.step.arguments, self.step.headers])
 
     @property
     def last_in_path(self) -> Use | None:
@@ -137,12 +142,6 @@ class Journey:
             self.by_id[call.id] = call
 
     @property
-    def starts_afresh(self) -> bool:
-        """Whether each run begins with the same state, and so need not clean up."""
-        start = self.plan.start
-        return bool(self.scenario.reset or (start and not start.shared) or self.plan.lock_key is None)
-
-    @property
     def writes(self) -> list[Call]:
         """The writes that can be probed. A login changes nothing that matters."""
         return [call for call in self.calls if call.is_probed and not call.is_read and not self.is_login(call)]
@@ -159,7 +158,7 @@ class Journey:
         if not names.is_login_name(call.name):
             return False
         sends_secret = any(field_kind(key) == "secret" for key in call.step.arguments) or call.is_read
-        is_sent_back = any(call.id in links_of(other.step.headers) for other in self.calls)
+        is_sent_back = any(call.id in steps_named(other.step.headers) for other in self.calls)
         return sends_secret or is_sent_back or call.words.isdisjoint(("session", "token"))
 
     def before(self, call: Call) -> list[Call]:
@@ -177,7 +176,7 @@ class Journey:
         slots = re.findall(r"\{[^/]*\}", call.name)
         if call.name.endswith("}"):
             return call.last_in_path
-        subjects = call.words - DELETES - CANCELS - {"release"}
+        subjects = call.words - DELETE_VERBS - CANCEL_VERBS - {"release"}
         for use in call.ids:
             maker = self.by_id[use.origin].words if use.origin else frozenset()
             is_named = bool(subjects & (names.nouns(use.key) or maker) - {"post", "graphql", "mutation"})
@@ -210,9 +209,9 @@ class Journey:
             kind = references.kind(value)
         if kind == "$from":
             yield self._link(call, value, path)
-        elif kind == "$join" and links_of(value):
+        elif kind == "$join" and steps_named(value):
             for index, part in enumerate(value[kind]):
-                if links_of(part):
+                if steps_named(part):
                     yield from self._uses(call, part, (*path, kind, index))
         elif kind in ("$join", "$fresh") or type(value) in (str, int):
             yield from self._name(call, value, path)
@@ -245,11 +244,6 @@ class Journey:
             self._named[thing] = call.id
         elif is_id:
             yield Use(path, f"{key} {thing}", None, is_id=True)
-
-
-def links_of(value: Json) -> set[str]:
-    """Return the ids of the steps that a value refers to."""
-    return {str(leaf) for path, leaf in walk.leaves(value) if path[-1:] == ("$from",)}
 
 
 def value_of(use: Use, step: Step, record: CallRecord | None) -> Json:

@@ -19,11 +19,11 @@ from calltape_replay.probe.report import HeldProbe, ProbeFinding, ProbeNote, Pro
 from calltape_replay.probe.saving import Saver, as_yaml
 from calltape_replay.probe.trials import Judgement, Probe, Seen, Skip, Suspicion, Trial, Unjudged
 from calltape_replay.scenario import suite
-from calltape_replay.scenario.calibration import Attempt
 from calltape_replay.scenario.format import Scenario
 from calltape_replay.scenario.guesses import Guesses
-from calltape_replay.scenario.judging import require_plugin_checks
+from calltape_replay.scenario.judging import reading_problem, require_plugin_checks
 from calltape_replay.scenario.plan import Plan, is_remote
+from calltape_replay.scenario.repairs import Attempt
 from calltape_replay.scenario.report import ScenarioResult
 from calltape_replay.scenario.scenario_run import RunOptions, ScenarioRun
 
@@ -142,8 +142,11 @@ class _Prober:
         # Rows that earlier probing left behind show in what reads return, and say nothing against the journey.
         excused = {f"step:{call.id}" for call in journey.calls if call.is_read} & run.snapshot_checks
         excused |= {f"{kind}:{name}" for name in reads for kind in ("changes", "reads")}
+        # Nor does a step or a readable source of which nothing is expected yet.
+        unjudged = {f"changes:{name}" for name, each in run.timelines.items() if not reading_problem(each)}
+        unjudged |= run.snapshot_checks
         for check in result.problems:
-            if check.id in excused or check.detail.startswith("Nothing is expected"):
+            if check.id in excused or (check.verdict == "unknown" and check.id in unjudged):
                 if check.verdict == "fail" and check.id.startswith("step:"):
                     report.notes.append(f"The happy run differs from the snapshot. {check.detail}")
             else:
@@ -225,9 +228,7 @@ class _Prober:
         halted = run.halted if run.halted and run.halted.id == f"step:{first.id}" else None
         if record and not record.sent:
             return Unjudged(f"The configuration stopped {trial.call.name} when it was sent {trial.what}.")
-        is_unanswered = halted is not None and (
-            record is None or "got no reply" in halted.detail or not _has_reply(record)
-        )
+        is_unanswered = halted is not None and (record is None or run.is_unanswered or not _has_reply(record))
         if halted and is_unanswered and first.must_answer and halted.verdict == "fail":
             record = None
         elif halted and (is_unanswered or halted.verdict == "unknown"):

@@ -7,7 +7,8 @@ from calltape_proxy.values import pointer
 from calltape_replay.probe.arguments import amounts
 from calltape_replay.probe.effects import Effect
 from calltape_replay.probe.journey import Journey
-from calltape_replay.probe.trials import Judgement, Seen, Skip, Suspicion, Trial, Unjudged, variant, with_value
+from calltape_replay.probe.trials import Judgement, Seen, Skip, Suspicion, Trial, Unjudged, variant
+from calltape_replay.scenario.references import with_value
 
 _TOO_MUCH = 100_000
 _RECORDED_FAILURE = re.compile(r"(\w+[_ -])?(fail(ed|ure)?|declined|rejected|denied|refused|error|invalid)", re.I)

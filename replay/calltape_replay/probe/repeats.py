@@ -11,9 +11,10 @@ from calltape_oracles.inference import names
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.values import pointer, walk
 from calltape_replay.probe.effects import Effect
-from calltape_replay.probe.journey import Call, Journey, links_of
+from calltape_replay.probe.journey import Call, Journey
 from calltape_replay.probe.trials import Judgement, Seen, Skip, Suspicion, Trial, Unjudged, bare, unobservable
 from calltape_replay.scenario.format import ScenarioCheck
+from calltape_replay.scenario.references import steps_named
 
 COPIES = 5
 _KEY = re.compile(r"idempot|dedup|client_(request_)?token")
@@ -127,7 +128,7 @@ def _sends_key(call: Call) -> str | None:
             if value is not None and _is_key(key):
                 return key
     for key, value in call.step.arguments.items():
-        if value and not links_of(value) and _is_described_as_key(key, _properties(call).get(key)):
+        if value and not steps_named(value) and _is_described_as_key(key, _properties(call).get(key)):
             return key
     return None
 

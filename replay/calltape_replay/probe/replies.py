@@ -10,7 +10,8 @@ from calltape_proxy.values import pointer, walk
 from calltape_proxy.values.pointer import MISSING
 from calltape_proxy.values.words import words
 from calltape_replay.probe.journey import Call, is_refusal
-from calltape_replay.probe.trials import REFUSED, with_value
+from calltape_replay.probe.trials import REFUSED
+from calltape_replay.scenario.references import with_value
 from calltape_replay.scenario.snapshots import views
 
 _MESSAGES = frozenset(("message", "msg", "detail", "result", "status", "state", "outcome", "code"))

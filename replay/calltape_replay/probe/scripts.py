@@ -7,10 +7,11 @@ from msgspec.structs import replace
 
 from calltape_oracles.inference import names
 from calltape_proxy.runtime.formatting import numbered
-from calltape_replay.probe.journey import Call, Journey, links_of
+from calltape_replay.probe.journey import Call, Journey
 from calltape_replay.probe.trials import Suspicion, Trial, bare
 from calltape_replay.scenario.format import Scenario, Step
 from calltape_replay.scenario.plan import Plan
+from calltape_replay.scenario.references import steps_named
 from calltape_replay.scenario.snapshots.format import Snapshot
 
 
@@ -22,7 +23,7 @@ def reads_as_state(journey: Journey) -> dict[str, Step]:
     for call in journey.calls:
         step = bare(call.step, id=None, outcome=[])
         hands_out = not (call.method or names.is_read_name(call.name)) or call.words & {"quote", "hold"}
-        is_used = any(call.id in links_of(write.step.arguments) for write in journey.writes)
+        is_used = any(call.id in steps_named(write.step.arguments) for write in journey.writes)
         shows_state = call.is_read and call.is_probed and not journey.is_login(call) and not (hands_out and is_used)
         if shows_state and step not in reads.values():
             reads[call.id] = step
@@ -110,7 +111,7 @@ def _leading(call: Call) -> Step:
 
 def _cleaning_up(journey: Journey, steps: list[Step]) -> list[Step]:
     """Return the journey's later removals of what these steps made, so that the next run does not collide with it."""
-    if journey.starts_afresh:
+    if journey.plan.starts_afresh:
         return []
     ids = {step.id or "" for step in steps}
     wanted: set[str] = set()
@@ -131,4 +132,4 @@ def _cleaning_up(journey: Journey, steps: list[Step]) -> list[Step]:
 
 
 def _links(step: Step) -> set[str]:
-    return links_of([step.arguments, step.headers, step.elicit])
+    return steps_named([step.arguments, step.headers, step.elicit])

@@ -11,7 +11,6 @@ from calltape_oracles.redacting_matcher import RedactingMatcher, listed
 from calltape_proxy.model.errors import Outcome
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import CallRecord
-from calltape_proxy.values import pointer
 from calltape_replay.probe.effects import Effect
 from calltape_replay.probe.journey import Call, is_refusal
 from calltape_replay.scenario import references
@@ -133,7 +132,7 @@ def unobservable(call: Call, *, has_state: bool) -> Unjudged:
 def bare(step: Step, **changes: Json) -> Step:
     """Return a step that sends the same, and accepts any reply."""
     nothing = dict.fromkeys(("expect", "text", "error", "status", "within", "app"))
-    return replace(step, **{**nothing, "outcome": ANY_OUTCOME, **changes})
+    return replace(step, **{**nothing, "outcome": ANY_OUTCOME, "watch": False, **changes})
 
 
 def variant(call: Call, label: str, **changes: Json) -> Step:
@@ -141,15 +140,6 @@ def variant(call: Call, label: str, **changes: Json) -> Step:
     step = bare(call.step, id=f"{call.id}-{label}", **changes)
     name = step.id or ""
     return replace(step, arguments=_with_new_keys(step.arguments, name), headers=_with_new_keys(step.headers, name))
-
-
-def with_value(value: Json, path: pointer.Path, new: Json) -> Json:
-    """Return a copy of a step's arguments with another value at a path."""
-    if not path:
-        return new
-    copy = value.copy()
-    copy[path[0]] = with_value(pointer.at(value, path[:1]), path[1:], new)
-    return copy
 
 
 def _with_new_keys(fields: dict[str, Json], name: str) -> dict[str, Json]:

@@ -4,8 +4,7 @@ import asyncio
 import dataclasses
 import re
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
+from collections.abc import Callable
 
 from msgspec.structs import replace
 
@@ -14,31 +13,27 @@ from calltape_proxy.model import jsontext
 from calltape_proxy.model.checks import Check, combine
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.jsontext import Json
-from calltape_proxy.model.records import CallRecord
 from calltape_proxy.privacy.placeholder import OPENING, kind_of
 from calltape_proxy.runtime.formatting import counted
-from calltape_replay.scenario import differences, fresh_names, idle_writes, inputs, storing
+from calltape_replay.scenario import differences, idle_writes, inputs, storing
 from calltape_replay.scenario.coverage import scoring
 from calltape_replay.scenario.differences import Finding
 from calltape_replay.scenario.format import Step
-from calltape_replay.scenario.guesses import Guesses
 from calltape_replay.scenario.loading import load_scenario
 from calltape_replay.scenario.plan import Plan
+from calltape_replay.scenario.repairs import Attempt, Repairs, writes_of
 from calltape_replay.scenario.report import ScenarioResult
 from calltape_replay.scenario.scenario_run import ScenarioRun
 from calltape_replay.scenario.snapshot_verdicts import check_id
 from calltape_replay.scenario.snapshots import revising, samples, views
 from calltape_replay.scenario.snapshots.comparing import Difference, compare
-from calltape_replay.scenario.snapshots.drafting import literal_strings
-from calltape_replay.scenario.snapshots.format import Snapshot
+from calltape_replay.scenario.snapshots.format import Snapshot, pointer_of
 from calltape_replay.scenario.snapshots.learning import FIRST_RUN, Journey, learn
 from calltape_replay.scenario.snapshots.observing import Run, stored_run
 from calltape_replay.scenario.snapshots.samples import Sample
 
 RUNS = 3
 _MIN_SPAN = 1.05  # seconds between the first run and the last, so that a clock shows itself
-_NOT_COLLISIONS = (401, 403, 404, 405, 429)
-_SAFE_METHODS = ("PROPFIND", "REPORT", "SEARCH", "QUERY")  # reads by their standards, though they have a body
 _INSERT = re.compile(r"\binsert\s+into\b", re.IGNORECASE)
 _ROW_LIMIT = re.compile(
     r"(?<![a-z])(?:limit|first|top|take|per_?page|page_?size|max_?(?:results|count|items))\W{1,4}(\d{1,5})\b",
@@ -48,140 +43,47 @@ _RESET_ADVICE = (
     "If the journey needs the service as it was at first, write the scenario again with `calltape scenario --start "
     "COMMAND` or `--reset SOURCE`, or add `start: {command: [...]}` or `reset: {http: /reset}` to the file."
 )
-# Makes one run of a plan. The run is None if its service did not start.
-Attempt = Callable[[Plan, Guesses], Awaitable[tuple[ScenarioResult, ScenarioRun | None]]]
 Review = Callable[[Finding], bool]
 
 
-@dataclass(repr=False)
 class Calibration:
     """One scenario's calibration. Call `advance` until `is_complete`, and then `finish`."""
 
-    plan: Plan
-    attempt: Attempt
-    runs: int = RUNS
-    accept_errors: bool = False
-    alone: bool = True  # no other scenario uses the service between this one's runs
-    _guesses: Guesses = field(default_factory=lambda: Guesses(calibrating=True))
-    _done: list[tuple[Run, ScenarioRun]] = field(default_factory=list)
-    _result: ScenarioResult | None = None
-    _has_failed: bool = False
-    _unrepairable: set[str] = field(default_factory=set)
-    _tried_idle: set[str] = field(default_factory=set)
-    _remarks: list[str] = field(default_factory=list)
+    def __init__(self, plan: Plan, attempt: Attempt, runs: int, accept_errors: bool, alone: bool) -> None:
+        """`alone` says that no other scenario uses the service between this one's runs."""
+        self._runs = runs
+        self._accept_errors = accept_errors
+        self._alone = alone
+        self._done: list[tuple[Run, ScenarioRun]] = []
+        self._repairs = Repairs(plan, attempt, on_trial=self._done.clear)
+        self._result: ScenarioResult | None = None
+        self._has_failed = False
+
+    @property
+    def plan(self) -> Plan:
+        """The plan, with the repairs so far."""
+        return self._repairs.plan
 
     @property
     def is_complete(self) -> bool:
         """Whether there are enough runs, or one went so wrong that nothing can be stored."""
-        return self._has_failed or len(self._done) >= self.runs
+        return self._has_failed or len(self._done) >= self._runs
 
     async def advance(self) -> None:
-        """Make one more whole run, after as many attempts as it takes to find fresh names for creates that collide."""
-        if self._done and len(self._done) == self.runs - 1:
+        """Make one more whole run. If a repair had to be tried, the count of runs starts again."""
+        if self._done and len(self._done) == self._runs - 1:
             await asyncio.sleep(self._done[0][0].window.ended + _MIN_SPAN - time.time())
-        result, run = await self.attempt(self.plan, self._guesses)
-        while run and (step := self._colliding_step(run)):
-            result, run = await self._repair(step, result, run)
-        while run and (step := self._repeated_write(run)):
-            result, run = await self._make_effective(step, run)
+        result, run = await self._repairs.run()
         self._result = result
-        if run and run.observed and run.edits is not None:
-            self._done.append((run.observed, run))
-        else:
+        if not (run and run.observed and run.edits is not None):
             self._fail(result, run)
+            return
+        self._done.append((run.observed, run))
+        if self.is_complete and self._repairs.unproven_links(run) and not self._unstable_step():
+            await self._repairs.try_other_links(run, _first_run_places(self._learned_so_far()))
 
-    def _colliding_step(self, run: ScenarioRun) -> Step | None:
-        """Return the first write that was refused, or had no effect, where the stored reply shows a success."""
-        scenario = self.plan.file.scenario
-        for step in scenario.steps:
-            name = step.id or ""
-            if run.observed is None or name not in run.observed.views or name in self._unrepairable:
-                continue
-            if name in _writes(run) and self._has_collided(step, run.observed.shown(name)):
-                return step
-        return None
-
-    def _has_collided(self, step: Step, view: Json) -> bool:
-        snapshot = self.plan.file.scenario.snapshot
-        stored = snapshot.replies.get(step.id or "")
-        if view["outcome"] not in ("ok", "error") or view.get("status") in _NOT_COLLISIONS:
-            return False
-        if stored is None:
-            return view["outcome"] == "error" and not (step.outcome or step.error or step.status)
-        if views.reports_failure(stored.view):
-            return False
-        if views.reports_failure(view):
-            return True
-        before, after = _text_of(stored.view), _text_of(view)
-        if fresh_names.CONFLICT.search(after) and not fresh_names.CONFLICT.search(before):
-            return True
-        # Some services answer a second create with the old row, or with none.
-        words = [text for text in literal_strings(step.arguments) if len(text) > 2 and any(map(str.isalpha, text))]
-        was_echoed = any(text in before and text not in after for text in words)
-        return not snapshot.runs and (was_echoed or (stored.status, view.get("status")) == (201, 200))
-
-    async def _repair(
-        self, step: Step, result: ScenarioResult, run: ScenarioRun
-    ) -> tuple[ScenarioResult, ScenarioRun | None]:
-        """Try fresh names for a step's create, and return the first run in which it works, or else one without them."""
-        name = step.id or ""
-        assert run.observed
-        view = run.observed.shown(name)
-        refusal = _text_of(view)
-        candidates = fresh_names.attempts(step.arguments, refusal, is_conflict=view.get("status") == 409)
-        self._unrepairable.add(name)
-        for fresh in candidates:
-            plan = _with_steps(self.plan, [_freshened(each, fresh) for each in self.plan.file.scenario.steps])
-            new_result, new_run = await self.attempt(plan, self._guesses)
-            if new_run is None or new_run.observed is None or name not in new_run.observed.views:
-                continue
-            repaired = next(each for each in plan.file.scenario.steps if each.id == name)
-            view = new_run.observed.shown(name)
-            if not (self._has_collided(repaired, view) or views.reports_failure(view)):
-                self.plan = plan
-                self._done.clear()
-                listed = " and ".join(f"'{each.value}'" for each in fresh)
-                self._remarks.append(
-                    f"{step.call} collided with an earlier run, so each run now appends a suffix to {listed}."
-                )
-                return new_result, new_run
-        if candidates and not run.halted:  # the attempts came between this run and the next
-            self._done.clear()
-            return await self.attempt(self.plan, self._guesses)
-        return result, run
-
-    @property
-    def _starts_afresh(self) -> bool:
-        return bool(self.plan.file.scenario.reset or (self.plan.start and not self.plan.start.shared))
-
-    def _repeated_write(self, run: ScenarioRun) -> Step | None:
-        """Return a draft's first write that changed nothing, and that sends a text which was stored already."""
-        scenario = self.plan.file.scenario
-        if scenario.snapshot.runs or self._starts_afresh or run.halted:
-            return None
-        for step in scenario.steps:
-            if step.id not in _writes(run) or step.id in self._tried_idle:
-                continue
-            if idle_writes.is_idle(step, run) and idle_writes.stored_phrases(step, run):
-                return step
-        return None
-
-    async def _make_effective(self, step: Step, run: ScenarioRun) -> tuple[ScenarioResult, ScenarioRun | None]:
-        """Try a suffix on the texts that a write sends. Return the run in which it took effect, or one without any."""
-        self._tried_idle.add(step.id or "")
-        self._done.clear()
-        for phrase in idle_writes.stored_phrases(step, run):
-            plan = _with_steps(self.plan, [_freshened(each, [phrase]) for each in self.plan.file.scenario.steps])
-            result, trial = await self.attempt(plan, self._guesses)
-            if trial and idle_writes.now_takes_effect(step, run, trial):
-                self.plan = plan
-                self._remarks.append(
-                    f"{step.call} only stored what was there already, so each run now appends a suffix to "
-                    f"'{phrase.value}'."
-                )
-                return result, trial
-        await self.attempt(self.plan, self._guesses)  # this run undoes what a trial stored, so it is unlike later ones
-        return await self.attempt(self.plan, self._guesses)
+    def _learned_so_far(self) -> Snapshot:
+        return self._learn(self.plan.file.scenario.snapshot, [[] for _ in self._done], set(), [])
 
     def _fail(self, result: ScenarioResult, run: ScenarioRun | None) -> None:
         self._has_failed = True
@@ -209,7 +111,7 @@ class Calibration:
             problem = "A step that used to succeed failed."
         else:
             problem = "The journey cannot be repeated: a step that succeeded in the recording failed."
-        accept = "" if self.accept_errors else " If the failure is right, store it with --accept-errors."
+        accept = "" if self._accept_errors else " If the failure is right, store it with --accept-errors."
         result.checks.append(Check("update", "fail", f"{problem} {_RESET_ADVICE}{accept}"))
 
     def finish(self, review: Review | None) -> tuple[ScenarioResult, bool]:
@@ -233,13 +135,20 @@ class Calibration:
         snapshot = old
         has_new_entries = old.entries.keys() != self._done[-1][0].views.keys()
         accepted = [each for in_run in found for each in in_run if self._cause(each) not in declined]
-        if not old.runs or accepted or has_new_entries or self._remarks:
+        if not old.runs or accepted or has_new_entries or self._repairs.remarks:
             snapshot = self._learn(old, found, declined, accepted)
-        is_changed = storing.store(self.plan.file, self._settled_steps(), snapshot, self._guesses, last_run.edits or [])
+        is_changed = storing.store(
+            self.plan.file,
+            self._settled_steps(),
+            snapshot,
+            copies=self._repairs.copies,
+            needed_inputs=self._repairs.guesses.needed_inputs,
+            edits=last_run.edits or [],
+        )
 
         result.differences = [change for change in changes if change.cause in declined]
         result.stored = [change for change in changes if change.cause not in declined]
-        result.notes = [last_run.redactor.text(remark) for remark in (*self._remarks, *self._summary(snapshot))]
+        result.notes = [last_run.redactor.text(remark) for remark in (*self._repairs.remarks, *self._summary(snapshot))]
         result.notes += scoring.summary(load_scenario(self.plan.file.path).scenario)
         still_failing = {check_id(change.step) for change in result.differences if change.fails}
         result.checks = [_as_stored(check, last_run, still_failing) for check in result.checks]
@@ -301,12 +210,12 @@ class Calibration:
             sample.invented = invented
         journey = Journey(
             calls=self._calls(),
-            writes=_writes(last_run),
+            writes=writes_of(last_run),
             sent=last.sent,
             creates={step.id or "" for step in scenario.steps if _creates(step)},
             limits={step.id or "": limit for step in scenario.steps if (limit := _row_limit(step))},
-            starts_afresh=self._starts_afresh,
-            alone=self.alone,
+            starts_afresh=self.plan.starts_afresh,
+            alone=self._alone,
         )
         snapshot = replace(learn(evidence, journey), key=last_run.redactor.key.fingerprint)
         snapshot = revising.with_earlier_rules(snapshot, old, accepted)
@@ -317,7 +226,7 @@ class Calibration:
     def _settled_steps(self) -> list[Step]:
         steps = []
         for step in self.plan.file.scenario.steps:
-            parts = {key: self._guesses.settled(step.id or "", getattr(step, key)) for key in storing.SENT}
+            parts = {key: self._repairs.guesses.settled(step.id or "", getattr(step, key)) for key in storing.SENT}
             steps.append(replace(step, **parts))
         return steps
 
@@ -328,7 +237,13 @@ class Calibration:
         if unchecked:
             lines.append(f"These varied too much to be checked: {', '.join(unchecked)}.")
         lines += self._untested_writes(snapshot)
-        first_only = [f"{at} of {name}" for (name, at), rule in rules.items() if FIRST_RUN in rule.why]
+        unproven = ", ".join(step.id or "" for step in self._repairs.unproven_links(self._done[-1][1]))
+        if unproven:
+            lines.append(
+                f"These writes link to one of several values that were equal in the recording, and no reply showed "
+                f"which is right: {unproven}. Check their `$from`."
+            )
+        first_only = [f"{at} of {name}" for name, at in _first_run_places(snapshot)]
         if first_only:
             lines.append(
                 f"The recording differed from every run at {', '.join(first_only[:5])}, so both are accepted. "
@@ -338,15 +253,17 @@ class Calibration:
 
     def _untested_writes(self, snapshot: Snapshot) -> list[str]:
         run = self._done[-1][1]
-        writes = [step for step in self.plan.file.scenario.steps if step.id in _writes(run)]
+        writes = [step for step in self.plan.file.scenario.steps if step.id in writes_of(run)]
         idle = ", ".join(step.id or "" for step in writes if idle_writes.is_idle(step, run))
         if idle:
-            advice = "" if self._starts_afresh else " If they only repeat an earlier run, add `reset` or `start`."
+            advice = "" if self.plan.starts_afresh else " If they only repeat an earlier run, add `reset` or `start`."
             return [
                 f"These steps changed nothing in the state, so they would pass if they did nothing: {idle}.{advice}"
             ]
-        unproven = ", ".join(step.id or "" for step in writes if idle_writes.may_be_idle(step, snapshot))
-        if unproven and not (run.timelines or self._starts_afresh):
+        primed = {*self._repairs.copies, *self._repairs.copies.values()}
+        unprimed = [step for step in writes if step.id not in primed]
+        unproven = ", ".join(step.id or "" for step in unprimed if idle_writes.may_be_idle(step, snapshot))
+        if unproven and not (run.timelines or self.plan.starts_afresh):
             return [
                 f"These steps write the same in each run, so they may pass even if they do nothing: {unproven}. "
                 "Add `state`, `reset` or `start`."
@@ -354,15 +271,10 @@ class Calibration:
         return []
 
 
-def _writes(run: ScenarioRun) -> set[str]:
-    """Return the steps that may have changed something. Many services annotate nothing, so a read's name counts too."""
-    return {step for step, call in run.results.items() if call.tool_class != "read" and not _is_named_as_read(call)}
-
-
-def _is_named_as_read(call: CallRecord) -> bool:
-    if call.returned.is_api:
-        return call.name.partition(" ")[0] in _SAFE_METHODS
-    return names.is_read_name(call.name)
+def _first_run_places(snapshot: Snapshot) -> list[tuple[str, str]]:
+    """Return the step and the pointer of each place where the recording differed from every run."""
+    rules = [(name, at, rule) for name, reply in snapshot.entries.items() for at, rule in reply.varies.items()]
+    return [(name, pointer_of(at)) for name, at, rule in rules if FIRST_RUN in rule.why]
 
 
 def _creates(step: Step) -> bool:
@@ -373,10 +285,6 @@ def _row_limit(step: Step) -> int | None:
     """Return how many rows a step asks for at most, as an argument or within a query."""
     found = _ROW_LIMIT.search(jsontext.dump_text(step.arguments))
     return int(found[1]) if found else None
-
-
-def _text_of(view: Json) -> str:
-    return jsontext.dump_text([view.get(part) for part in ("data", "text", "error")])
 
 
 def _sample(run: Run, *, recorded: bool = False) -> Sample:
@@ -395,16 +303,6 @@ def _invented(runs: list[Run], placeholder: Callable[[str, str], str]) -> frozen
         if stored.startswith(OPENING) and len(values) > 1:
             found |= {stored, *(placeholder(kind_of(stored), value) for value in values)}
     return frozenset(found)
-
-
-def _freshened(step: Step, fresh: list[fresh_names.Name]) -> Step:
-    keys = (*storing.SENT, "expect", "text", "error")
-    return replace(step, **{key: fresh_names.freshened(getattr(step, key), fresh) for key in keys})
-
-
-def _with_steps(plan: Plan, steps: list[Step]) -> Plan:
-    scenario = replace(plan.file.scenario, steps=steps)
-    return dataclasses.replace(plan, file=dataclasses.replace(plan.file, scenario=scenario))
 
 
 def _as_stored(check: Check, run: ScenarioRun, still_failing: set[str]) -> Check:

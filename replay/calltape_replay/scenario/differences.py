@@ -101,6 +101,8 @@ def _describe(difference: Difference) -> str:
     path, expected, actual = difference.path, difference.expected, difference.actual
     place = _place(path, difference.at)
     whole = _place(path[:-1], difference.at) if len(path) > 1 else ""
+    if path[0] == "changes" and difference.kind == "added" and path[2:] in (("added",), ("removed",)):
+        return f"{difference.at} also {'gained' if path[2] == 'added' else 'lost'} rows: {_brief(actual)}"
     if path[0] == "changes" and len(path) == 2 and difference.kind in ("lost", "gained"):
         if difference.kind == "lost":
             return f"this change did not happen: {_brief(expected)}"
@@ -121,7 +123,8 @@ def _describe(difference: Difference) -> str:
             text = f"{place} is in another order"
         case "length":
             text = f"{place} has {counted(actual, 'row')}"
-            text += f"; expected {expected}" if difference.reason.startswith("in calibration") else ""
+            if expected is not MISSING:
+                text += f"; expected {expected}"
         case "unseen":
             text = f"{place} has {counted(len(actual), 'row')}"
         case "reworded":

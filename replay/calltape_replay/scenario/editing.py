@@ -31,6 +31,7 @@ class Edit(NamedTuple):
 
     path: pointer.Path
     value: Json
+    inserts: bool = False  # the value goes before the list's item at that path, which stays
 
 
 def edited_text(path: Path, edits: Sequence[Edit]) -> str:
@@ -49,6 +50,9 @@ def with_edits(path: Path, text: str, edits: Sequence[Edit]) -> str:
             if edit.value is pointer.MISSING:
                 del wanted[edit.path[0]]
                 text = _without_key(text, edit.path[0])
+            elif edit.inserts:
+                pointer.at(wanted, edit.path[:-1]).insert(edit.path[-1], copy.deepcopy(edit.value))
+                text = _with_item_inserted(text, edit)
             else:
                 _put(wanted, edit)
                 text = _spliced(text, edit)
@@ -85,7 +89,7 @@ def _as_written(document: Json, edit: Edit) -> Edit:
         if rest and not (value and isinstance(value, dict | list)):
             parent = {"call": value} if isinstance(value, str) else {}  # a step may be written as just its tool
             return Edit(tuple(written), pointer.put(parent, pointer.join(rest), edit.value))
-    return Edit(tuple(written), edit.value)
+    return edit._replace(path=tuple(written))
 
 
 def _put(document: Json, edit: Edit) -> None:
@@ -131,6 +135,21 @@ def _spliced(text: str, edit: Edit) -> str:
     except KeyError:
         return _with_entry_added(text, parent, f"{inline(name)}:{value}", indent, is_root=parent is root)
     return _with_value_replaced(text, key, node, value)
+
+
+def _with_item_inserted(text: str, edit: Edit) -> str:
+    root = _composed(text)
+    items: Node = root
+    for part in edit.path[:-1]:
+        items = _child(items, part)[1]
+    start = items.value[edit.path[-1]].start_mark.index
+    if items.flow_style:
+        inline = _json if root.flow_style else _flow
+        return f"{text[:start]}{inline(edit.value)}, {text[start:]}"
+    margin = " " * items.start_mark.column
+    line_start = text.rindex(f"\n{margin}-", 0, start) + 1
+    item = block(edit.value, len(margin) + 2, spread=1).lstrip()
+    return f"{text[:line_start]}{margin}- {item}\n{text[line_start:]}"
 
 
 def _with_entry_added(text: str, mapping: Node, entry: str, indent: int | None, *, is_root: bool) -> str:

@@ -41,6 +41,11 @@ class Name:
     is_quoted: bool = False  # it stood in quotes in a query, where the same word may also be a column
 
 
+def is_naming(key: str) -> bool:
+    """Return whether the value under a key may be what a service knows a row by."""
+    return names.mentions(key, _NAMING_WORDS)
+
+
 def attempts(arguments: Json, refusal: str, *, is_conflict: bool) -> list[list[Name]]:
     """Return the sets of names to make fresh in turn, until a create succeeds. `refusal` is the text of its reply."""
     found = list({name.value: name for name in _names_in(arguments, ())}.values())
@@ -50,7 +55,7 @@ def attempts(arguments: Json, refusal: str, *, is_conflict: bool) -> list[list[N
         is_quoted_back = re.search(rf"(?<!\w){re.escape(str(name.value))}(?!\w)", refusal) is not None
         key_words = set(names.words(name.key))
         is_field_named = bool(key_words) and key_words <= words
-        return 4 * is_quoted_back + 2 * is_field_named + bool(key_words & _NAMING_WORDS)
+        return 4 * is_quoted_back + 2 * is_field_named + is_naming(name.key)
 
     found.sort(key=evidence, reverse=True)
     likely = [name for name in found if evidence(name)] or found

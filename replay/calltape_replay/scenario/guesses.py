@@ -4,6 +4,7 @@ A value that may have come from several places is written as `{$either: [CANDIDA
 sends the first. Calibration moves on to the others when a step goes wrong, and then writes down the one that held.
 """
 
+import dataclasses
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -23,6 +24,8 @@ class _Choice:
 
     index: int
     sent: list[Json] = field(default_factory=list)
+    rivals: list[int] = field(default_factory=list)  # the candidates that would have sent other values
+    is_proven: bool = False  # a reply showed its row, or a run went wrong with another
 
 
 @dataclass(repr=False)
@@ -51,11 +54,14 @@ class Guesses:
         self._open[key] = candidates, values
         return values[choice.index]
 
-    def confirm(self) -> None:
+    def confirm(self, reply: Json) -> None:
         """Note that the step went as it was recorded, with the candidates now in use."""
-        for key, (_, values) in self._open.items():
+        for key, (candidates, values) in self._open.items():
             choice = self._choices[self._step, key]
             choice.sent.append(values[choice.index])
+            choice.rivals = _with_other_values(values, choice.index) or choice.rivals
+            was_replaced = self._attempts is not None and choice.index != self._first_attempt.get(key)
+            choice.is_proven |= was_replaced or _shows_row(reply, candidates, values) is True
             self._confirmed[key] = choice.index
 
     def is_contradicted_by(self, reply: Json) -> bool:
@@ -64,14 +70,28 @@ class Guesses:
         A row's `id` and `number` may have been equal in the recording. If the wrong one is sent where they differ,
         the call may well succeed, but the row in its reply does not have both.
         """
-        if not isinstance(reply, dict):
-            return False
-        for candidates, values in self._open.values():
-            row = _fields_of_one_row(candidates, values)
-            shown = {key: reply[key] for key in row if key in reply}
-            if len(shown) > 1 and any(str(value) != str(row[key]) for key, value in shown.items()):
-                return True
-        return False
+        return any(_shows_row(reply, candidates, values) is False for candidates, values in self._open.values())
+
+    def doubted_steps(self) -> set[str]:
+        """Return the steps that worked with one candidate, where another would have sent something else."""
+        return {step for (step, _), choice in self._choices.items() if choice.rivals and not choice.is_proven}
+
+    def rivals_in_turn(self, step: str) -> Iterator[None]:
+        """Put each rival of a doubted step in use, one at a time. After the last, the first choice is restored."""
+        for choice in self._choices_of(step):
+            first = dataclasses.replace(choice)
+            for index in [] if choice.is_proven else first.rivals:
+                choice.index, choice.sent = index, []
+                yield
+            choice.index, choice.sent, choice.rivals, choice.is_proven = dataclasses.astuple(first)
+
+    def prove(self, step: str) -> None:
+        """Note that a whole run showed a step's candidates in use to be the right ones."""
+        for choice in self._choices_of(step):
+            choice.is_proven = True
+
+    def _choices_of(self, step: str) -> list[_Choice]:
+        return [choice for (name, _), choice in self._choices.items() if name == step]
 
     def try_others(self) -> bool:
         """Put the step's next untried candidates in use. If there are none, restore the first, and return False."""
@@ -113,16 +133,30 @@ class Guesses:
         """Yield the ways to send other values, those with the fewest changes first."""
         others: dict[str, list[int]] = {}
         for key, (_, values) in self._open.items():
-            first_with: dict[str, int] = {}
-            for index, value in enumerate(values):
-                if value is not MISSING and value != values[self._first_attempt[key]]:
-                    first_with.setdefault(jsontext.canonical(value), index)
-            if first_with:
-                others[key] = list(first_with.values())
+            if rivals := _with_other_values(values, self._first_attempt[key]):
+                others[key] = rivals
         for count in range(1, len(others) + 1):
             for keys in itertools.combinations(others, count):
                 for indexes in itertools.product(*(others[key] for key in keys)):
                     yield dict(zip(keys, indexes, strict=True))
+
+
+def _with_other_values(values: Sequence[Json], chosen: int) -> list[int]:
+    """Return the first candidate for each value that is not the chosen one's."""
+    first_with: dict[str, int] = {}
+    for index, value in enumerate(values):
+        if value is not MISSING and str(value) != str(values[chosen]):
+            first_with.setdefault(str(value), index)
+    return list(first_with.values())
+
+
+def _shows_row(reply: Json, candidates: Sequence[Json], values: Sequence[Json]) -> bool | None:
+    """Return whether a reply is the row that the candidates are fields of, or None if it has too few of those."""
+    row = _fields_of_one_row(candidates, values)
+    shown = {key: reply[key] for key in row if isinstance(reply, dict) and key in reply}
+    if len(shown) < 2:
+        return None
+    return all(str(value) == str(row[key]) for key, value in shown.items())
 
 
 def _field_of(candidate: Json) -> str:

@@ -2,6 +2,7 @@
 
 import re
 
+from calltape_oracles.inference import names
 from calltape_proxy.model import jsontext
 from calltape_proxy.values import pointer, walk
 from calltape_replay.scenario.format import Step
@@ -12,7 +13,6 @@ from calltape_replay.scenario.snapshots.format import Snapshot
 
 # Words that start a value, a line, an element or a quoted string, as a title or a sentence does.
 _PHRASE = re.compile(r"""(?:^|(?<=[>'"]))(?:#+ )?([^\W\d_]\w*(?: \w+)+)(?![\w-])""", re.MULTILINE)
-_CHOICE_KEYS = frozenset(("status", "state", "type", "kind", "role"))  # their values mean something to the service
 _MAX_TRIALS = 2
 
 
@@ -22,7 +22,7 @@ def is_idle(step: Step, run: ScenarioRun) -> bool:
         return False
     if views.reports_failure(run.observed.shown(step.id or "")):
         return False
-    return all(after.step != step.id for timeline in run.timelines.values() for _, after in timeline.moves())
+    return not any(timeline.changes_during(step.id) for timeline in run.timelines.values())
 
 
 def stored_phrases(step: Step, run: ScenarioRun) -> list[Name]:
@@ -31,17 +31,12 @@ def stored_phrases(step: Step, run: ScenarioRun) -> list[Name]:
     phrases = {}
     for path, text in walk.strings(step.arguments):
         key = pointer.last_key(path)
-        if key.lower() in _CHOICE_KEYS or f"{{{key}}}" in step.call:
+        if names.is_enum(key, text) or f"{{{key}}}" in step.call:  # its values mean something to the service
             continue
         for phrase in _PHRASE.findall(text):
             if not phrase[0].islower() and phrase in stored:
                 phrases[phrase] = Name(phrase, key)
     return list(phrases.values())[:_MAX_TRIALS]
-
-
-def now_takes_effect(step: Step, before: ScenarioRun, trial: ScenarioRun) -> bool:
-    """Return whether a trial made a step change the state, while every step still ended as it had."""
-    return _failures(trial) == _failures(before) and not trial.halted and not is_idle(step, trial)
 
 
 def may_be_idle(step: Step, snapshot: Snapshot) -> bool:
@@ -59,9 +54,3 @@ def may_be_idle(step: Step, snapshot: Snapshot) -> bool:
 def _first_state(run: ScenarioRun) -> str:
     readings = [timeline.readings[0].value for timeline in run.timelines.values()]
     return "\n".join(text for _, text in walk.strings(readings))
-
-
-def _failures(run: ScenarioRun) -> dict[str, bool]:
-    if run.observed is None:
-        return {}
-    return {name: views.reports_failure(run.observed.shown(name)) for name in run.observed.views}

@@ -20,7 +20,7 @@ from calltape_replay.scenario.snapshots import views
 from calltape_replay.scenario.snapshots.clock import Window
 from calltape_replay.scenario.snapshots.comparing import compare
 from calltape_replay.scenario.snapshots.drafting import literal_strings
-from calltape_replay.scenario.snapshots.format import STATE, Snapshot
+from calltape_replay.scenario.snapshots.format import STATE, Snapshot, watch_entry
 from calltape_replay.scenario.snapshots.observing import Run
 
 _DIRECTORIES = ("folder", "root")
@@ -51,7 +51,7 @@ class Observer:
         if stored is None:
             return True
         call, headers = self._replies[step]
-        view = views.reply_view(_outcome(call), call.returned, headers)
+        view = views.reply_view(call.outcome, call.returned, headers)
         statuses = [stored.status, *(stored.varies["/status"].also if "/status" in stored.varies else [])]
         is_same_class = any((status or 0) // 100 == view.get("status", 0) // 100 for status in statuses)
         has_failed = views.reports_failure(stored.view)
@@ -73,15 +73,19 @@ class Observer:
         for call, _ in self._replies.values():
             self.matcher.hide([call.arguments, call.result, call.error])
         for name, (call, headers) in self._replies.items():
-            real = views.reply_view(_outcome(call), call.returned, headers)
+            real = views.reply_view(call.outcome, call.returned, headers)
             hidden = Result(*self._hidden([call.result, call.error]))
             emptied = [(key, self.references.stand_ins.emptied(text)) for key, text in headers]
-            self._add_view(run, name, real, views.reply_view(_outcome(call), hidden, emptied))
+            self._add_view(run, name, real, views.reply_view(call.outcome, hidden, emptied))
         for name, timeline in timelines.items():
-            changes = timeline.net_changes()
-            real = views.state_view(changes)
-            self._add_view(run, STATE + name, real, views.state_view(map(self._hidden_change, changes)))
+            self._add_changes(run, STATE + name, timeline.net_changes())
+            for step in self.steps:
+                if step.watch and step.id in self._replies:
+                    self._add_changes(run, watch_entry(name, step.id), timeline.changes_during(step.id))
         return run
+
+    def _add_changes(self, run: Run, name: str, changes: list[Change]) -> None:
+        self._add_view(run, name, views.state_view(changes), views.state_view(map(self._hidden_change, changes)))
 
     def _add_view(self, run: Run, name: str, real: Json, hidden: Json) -> None:
         # Once it is opened up, a text shows keys and columns that say more about its values.
@@ -106,10 +110,6 @@ class Observer:
         given |= {f"run:{name}": references.run[name] for name in _DIRECTORIES if name in references.run}
         given |= {f"variable:{number}": value for number, value in enumerate(self.variables, 1)}
         return given | dict(references.stand_ins.supplied)
-
-
-def _outcome(call: CallRecord) -> str:
-    return "denied" if call.outcome == "expired" else call.outcome
 
 
 def _rows(hidden: dict[str, Json]) -> list[Json]:

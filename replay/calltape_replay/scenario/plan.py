@@ -54,6 +54,11 @@ class Plan:
         return str(self.target.settings.command)
 
     @property
+    def starts_afresh(self) -> bool:
+        """Whether each run begins with the same state, since the service is reset or is the run's own."""
+        return self.file.scenario.reset is not None or self.lock_key is None
+
+    @property
     def needs_isolation(self) -> bool:
         """Whether the scenario depends on its service's state, so that no other may use the service meanwhile."""
         scenario = self.file.scenario

@@ -22,7 +22,7 @@ from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import CallRecord
 from calltape_proxy.privacy import placeholder
 from calltape_proxy.protocols.message import Head
-from calltape_proxy.values import match, payloads, pointer
+from calltape_proxy.values import match, payloads, pointer, walk
 from calltape_proxy.values.pointer import MISSING
 from calltape_replay.scenario.guesses import Guesses
 from calltape_replay.scenario.stand_ins import IDENTIFYING_KINDS, StandIns
@@ -101,7 +101,7 @@ class References:
         """
         guesses, call = self.guesses, self.results[self._step]
         if as_recorded and not guesses.is_contradicted_by(call.data):
-            guesses.confirm()
+            guesses.confirm(call.data)
             guesses.needed_inputs.update(self._inputs_on_trial)
             for name in self._inputs_on_trial + (self.invented_inputs() if call.outcome == "ok" else []):
                 del self._unproven_inputs[name]
@@ -262,6 +262,20 @@ def kind(value: Json) -> str | None:
     if not isinstance(value, dict):
         return None
     return next((key for key in value if key in _OPTIONS), None)
+
+
+def steps_named(value: Json) -> set[str]:
+    """Return the ids of the steps that a value refers to."""
+    return {str(leaf) for path, leaf in walk.leaves(value) if path[-1:] == ("$from",)}
+
+
+def with_value(value: Json, path: pointer.Path, new: Json) -> Json:
+    """Return a copy of a step's arguments with another value at a path."""
+    if not path:
+        return new
+    copy = value.copy()
+    copy[path[0]] = with_value(pointer.at(value, path[:1]), path[1:], new)
+    return copy
 
 
 def problems(value: Json, path: pointer.Path, steps: Collection[str]) -> Iterator[tuple[pointer.Path, str]]:

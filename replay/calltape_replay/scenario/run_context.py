@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from urllib.parse import urljoin
@@ -166,9 +166,9 @@ class RunContext:
         self.stack.push_async_callback(reader.close)
         return reader
 
-    async def watch(self, name: str, reader: Readable) -> None:
-        """Start a state source's timeline, with a first reading."""
-        self.timelines[name] = Timeline(name, reader)
+    async def watch(self, name: str, reader: Readable, chosen: Collection[tuple[str, str]] = ()) -> None:
+        """Start a state source's timeline, with a first reading. `chosen` is as for `Timeline`."""
+        self.timelines[name] = Timeline(name, reader, chosen=chosen)
         await self.timelines[name].begin()
 
     async def read_state(self, *, polling: bool = False) -> None:

@@ -18,7 +18,7 @@ from calltape_proxy.config.schema import Config
 from calltape_proxy.model.catalogue import Tool, catalogue_digest
 from calltape_proxy.model.checks import Check, combine
 from calltape_proxy.model.errors import ServiceError
-from calltape_proxy.model.jsontext import Json
+from calltape_proxy.model.jsontext import Json, as_text
 from calltape_proxy.model.records import CallRecord, Recording, timestamp
 from calltape_proxy.pipeline.proxy import Proxy
 from calltape_proxy.privacy.redactor import Redactor
@@ -27,7 +27,7 @@ from calltape_proxy.tape import reader
 from calltape_proxy.tape.entries import MessageEntry
 from calltape_proxy.transport.assembly import service_for
 from calltape_proxy.transport.target import Target
-from calltape_proxy.values import pointer
+from calltape_proxy.values import pointer, walk
 from calltape_replay.browser import app_step
 from calltape_replay.browser.factory import BROWSER_PAGES
 from calltape_replay.drivers.contract import Driver, DriverContext, DriverResult
@@ -159,6 +159,11 @@ class ScenarioRun:
         return self._script.halted
 
     @property
+    def is_unanswered(self) -> bool:
+        """Whether the script stopped because a step with `must_answer` got no reply."""
+        return self._script.is_unanswered
+
+    @property
     def missing_inputs(self) -> list[str]:
         """The inputs that were invented for the step that stopped the script."""
         return self._script.missing_inputs
@@ -198,11 +203,18 @@ class ScenarioRun:
         await self._reset()  # before connecting, so that a process starts on what was reset
         await self._context.connection()
         for name, source in self._scenario.state.items():
-            source = with_variables(source, self._variables)
-            await self._context.watch(name, await self._context.reader(source, self._plan.file.directory))
+            readable = await self._context.reader(with_variables(source, self._variables), self._plan.file.directory)
+            await self._context.watch(name, readable, self._chosen_values())
         for name, read in self._scenario.reads.items():
             client = await self._context.unguarded_client(read.call, read.account)
             await self._context.watch(name, ReadSource(read, client, self._references, self._scenario.timeout))
+
+    def _chosen_values(self) -> set[tuple[str, str]]:
+        """Return the keys and values that the steps send. Version 1 keeps taking any time near now for a clock."""
+        if self._scenario.version == 1:
+            return set()
+        leaves = walk.leaves([step.arguments for step in self._scenario.steps])
+        return {(pointer.last_key(path), as_text(leaf)) for path, leaf in leaves}
 
     async def _reset(self) -> None:
         if self._scenario.reset is None:

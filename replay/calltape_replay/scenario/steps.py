@@ -66,6 +66,7 @@ class Script:
     observer: Observer | None = None  # in version 2
     checks: list[Check] = field(default_factory=list)
     halted: Check | None = None  # the check of the step that stopped the script
+    is_unanswered: bool = False  # that step had `must_answer`, and got no reply
     missing_inputs: list[str] = field(default_factory=list)  # the inputs that were invented for that step
 
     async def run(self, steps: list[Step]) -> None:
@@ -108,6 +109,7 @@ class Script:
                 self.checks.append(Check(_check_id(step), "pass", f"{step.call} was refused without a credential."))
                 return
             if step.must_answer and error.sent:
+                self.is_unanswered = True
                 raise Halt(_failure(step, f"{step.call} got no reply. {error}", "service")) from None
             raise Halt(Check(_check_id(step), "unknown", f"{step.call} could not be called. {error}")) from None
         if check.verdict == "fail":

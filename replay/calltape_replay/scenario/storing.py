@@ -1,20 +1,20 @@
 """Writes the result of a calibration into its scenario file. Above the snapshot, comments and layout are kept."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from pathlib import Path
 
 from calltape_oracles.inference.generalize import escaped
-from calltape_proxy.config.document import read_document, read_text
+from calltape_proxy.config.document import Document, read_document, read_text
 from calltape_proxy.config.saving import save
+from calltape_proxy.config.scalars import fold
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.values import pointer
-from calltape_replay.scenario import editing
+from calltape_replay.scenario import aliases, editing
 from calltape_replay.scenario.editing import Edit
 from calltape_replay.scenario.format import Step
-from calltape_replay.scenario.guesses import Guesses
 from calltape_replay.scenario.loading import ScenarioFile, digest_of, parse_scenario
 from calltape_replay.scenario.snapshots.format import Snapshot
 from calltape_replay.scenario.snapshots.saving import snapshot_data, snapshot_text
@@ -24,15 +24,26 @@ SENT = ("arguments", "headers", "elicit")
 _SNAPSHOT = re.compile(r"^snapshot[ \t]*:.*\n?(?:(?:(?:#.*|[ \t]*)\n)*[ \t]+\S.*\n?)*", re.MULTILINE)
 
 
-def store(file: ScenarioFile, steps: Sequence[Step], snapshot: Snapshot, guesses: Guesses, edits: list[Edit]) -> bool:
-    """Save the steps, the snapshot and the other edits, and return whether the file changed. Raises SetupError."""
+def store(
+    file: ScenarioFile,
+    steps: Sequence[Step],
+    snapshot: Snapshot,
+    *,
+    copies: Mapping[str, str],
+    needed_inputs: Collection[str],
+    edits: list[Edit],
+) -> bool:
+    """Save the steps, the snapshot and the other edits, and return whether the file changed. Raises SetupError.
+
+    `copies` has the id of each new step, and of the one that it was made from.
+    """
     path = file.path
     document = read_document(path)
     if digest_of(document) != file.digest:
         raise SetupError(f"{path} was edited during its calibration, so it was left as it is. Run --update again.")
     written = parse_scenario(path, document).scenario
-    edits = [*_step_edits(written.steps, steps), *edits]
-    needed = {name: stored for name, stored in written.optional_inputs.items() if name in guesses.needed_inputs}
+    edits = [*_step_edits(document, written.steps, steps, copies), *edits]
+    needed = {name: stored for name, stored in written.optional_inputs.items() if name in needed_inputs}
     if needed:
         edits.append(Edit(("inputs",), escaped(written.inputs | needed)))
     if written.optional_inputs:
@@ -70,9 +81,17 @@ def _check(path: Path, text: str, snapshot: Snapshot) -> None:
         raise SetupError(f"{path} was left as it is: its snapshot would not read back as it was written.")
 
 
-def _step_edits(before: Sequence[Step], after: Sequence[Step]) -> Iterator[Edit]:
-    for index, (old, new) in enumerate(zip(before, after, strict=True)):
-        for key in (*SENT, "expect", "text", "error"):
+def _step_edits(
+    document: Document, before: Sequence[Step], after: Sequence[Step], copies: Mapping[str, str]
+) -> Iterator[Edit]:
+    positions = {step.id: index for index, step in enumerate(before)}
+    for index, new in enumerate(after):
+        position = positions[copies.get(new.id or "", new.id)]
+        old = before[position]
+        if new.id in copies:  # it is copied as it was written, so that a `${NAME}` stays a variable
+            sections = {fold(key): section for key, section in aliases.normalized(document).value.items()}
+            yield Edit(("steps", index), sections["steps"][position] | {"id": new.id}, inserts=True)
+        for key in (*SENT, "expect", "text", "error", "watch"):
             yield from _edits(getattr(old, key), getattr(new, key), ("steps", index, key))
 
 

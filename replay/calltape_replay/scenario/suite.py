@@ -28,6 +28,7 @@ from calltape_replay.scenario.guesses import Guesses
 from calltape_replay.scenario.judging import require_plugin_checks
 from calltape_replay.scenario.loading import ScenarioFile, find_scenarios
 from calltape_replay.scenario.plan import Plan, Planner, is_remote, with_variables
+from calltape_replay.scenario.repairs import Attempt
 from calltape_replay.scenario.report import RunReport, ScenarioResult, rates
 from calltape_replay.scenario.runner import Runner
 from calltape_replay.scenario.scenario_run import RunOptions, ScenarioRun
@@ -81,7 +82,7 @@ async def run_scenarios(
 
 
 @contextlib.asynccontextmanager
-async def attempting(recorder: Recorder, options: RunOptions) -> AsyncIterator[calibration.Attempt]:
+async def attempting(recorder: Recorder, options: RunOptions) -> AsyncIterator[Attempt]:
     """Provide a function that runs a plan once, for a caller that derives each plan from the runs before it."""
     await recorder.tape()
     suite = _Suite(recorder, options, None)

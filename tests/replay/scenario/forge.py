@@ -18,6 +18,7 @@ class Forge:
 
     def reset(self):
         self.repos = [{"id": 1, "name": "docs", "title": "Manual", "stars": 3}]
+        self.issues = []
         self.users, self.log, self.topics, self.vouchers = [], [], [], ["welcome"]
 
     def close(self):
@@ -26,7 +27,7 @@ class Forge:
 
     def answer(self, method, path, body):
         if path == "/state":
-            return 200, {"repos": self.repos, "log": self.log}
+            return 200, {"repos": self.repos, "log": self.log, "issues": self.issues}
         self.requests.append((method, path))
         match method, path.split("/")[1:]:
             case "POST", ["reset"]:
@@ -42,11 +43,20 @@ class Forge:
                 missing = f"Nothing is named '{name}'" if "reworded" in self.flaws else f"'{name}' was not found"
                 return (200, found[0]) if found else (404, {"message": missing})
             case "PATCH", ["repos", "docs"]:
-                if "fixed-titles" in self.flaws and any(map(str.isdigit, body["title"])):
+                if "fixed-titles" in self.flaws and body["title"] != "User guide":
                     return 422, {"message": "That is no known title."}
                 if "patch-ignored" not in self.flaws:
-                    self.repos[0] |= body
+                    self.repos[0] |= {key: value for key, value in body.items() if f"drops-{key}" not in self.flaws}
                 return 200, {}
+            case "POST", ["issues"]:  # after the first, their ids and numbers differ
+                self.issues.append({"id": 2 * len(self.issues) + 1, "number": len(self.issues) + 1, "open": True})
+                return 201, self.issues[-1]
+            case "POST", ["issues", number, "close"]:  # it says nothing of a number that it does not know
+                for issue in self.issues:
+                    issue["open"] &= issue["number"] != int(number) or "close-ignored" in self.flaws
+                return 200, {}
+            case "GET", ["newest-issue"]:
+                return 200, {"open": self.issues[-1]["open"]}
             case "DELETE", ["repos", name]:
                 self.repos = [repo for repo in self.repos if repo["name"] != name]
                 return 200, {}

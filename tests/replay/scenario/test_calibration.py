@@ -144,8 +144,71 @@ def test_a_write_that_cannot_be_made_to_change_something_is_named(project, forge
 
 
 def test_without_a_state_a_write_that_may_change_nothing_is_named(project):
-    project.record(retitle).calibrate()
+    project.record(retitle).calibrate("fixed-titles")
     assert "even if they do nothing: patch_repos_docs." in project.said
+
+
+@pytest.mark.parametrize(
+    ("sent", "state"),
+    [
+        ({"stars": 5}, "/state"),
+        ({"archived": False}, None),
+        ({"title": "User guide", "stars": 5, "public": True, "theme": "dark", "prep_time": 20}, "/state"),
+        ({"name": "docs", "stars": "5.50", "theme": "dark"}, None),
+    ],
+)
+def test_a_dropped_write_of_what_the_recording_left_is_caught(project, forge, monkeypatch, sent, state):
+    def journey(http):
+        http.patch("/repos/docs", json=sent, headers={"x-team": "blue-team"})
+        if not state:
+            http.get("/repos/docs")
+
+    project.record(journey, state=state or ())
+    project.path.write_text(project.text.replace("blue-team", "'${TEAM}'"))
+    monkeypatch.setenv("TEAM", "blue-team")
+    project.calibrate()
+    assert "the new step prime_patch_repos_docs first sends another value" in project.said
+    assert "nothing" not in project.said
+    assert project.text.count("${TEAM}") == 2
+    values = sent.keys() - {"name", "title"}
+    assert all(forge.repos[0][key] == sent[key] for key in values)
+    for flaw in ("patch-ignored", *(f"drops-{key}" for key in values)):
+        assert project.run(flaw) == 1, flaw
+    assert project.run(strict=True) == 0, project.said
+    before = project.text
+    assert project.calibrate().text == before
+
+
+def close_an_issue(http):
+    number = http.post("/issues", json={"title": "Typo"}).json()["number"]
+    http.post(f"/issues/{number}/close")
+
+
+@pytest.mark.parametrize("state", ["/state", ()], ids=["state", "read"])
+def test_a_wrong_link_that_the_service_accepts_is_found_by_its_lack_of_effect(project, forge, state):
+    def journey(http):
+        close_an_issue(http)
+        if not state:
+            http.get("/newest-issue")
+
+    project.record(journey, state=state).calibrate()
+    assert "accepted a wrong link" in project.said
+    assert "Check their `$from`" not in project.said
+    assert project.run(strict=True) == 0, project.said
+    assert not forge.issues[-1]["open"]
+    assert project.run("close-ignored") == 1
+
+
+def test_a_link_that_nothing_proves_is_named(project):
+    project.record(close_an_issue).calibrate()
+    assert "no reply showed which is right: post_issues_close." in project.said
+
+
+def test_a_scenario_is_never_written_over_the_tapes_own_files(project, ws):
+    project.record(browse)
+    for ending in ("", ".key", "-wal", "-shm"):
+        with pytest.raises(SetupError, match="part of the tape"):
+            project.workspace.scenario("last", f"{ws.tape}{ending}")
 
 
 def test_a_write_is_left_as_it_was_where_there_is_a_reset(project):

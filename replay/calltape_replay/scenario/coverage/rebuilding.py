@@ -1,5 +1,7 @@
 """Turns a stored view back into a call, which is what a step's own expectations and links are judged on."""
 
+import base64
+
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import CallRecord
@@ -55,6 +57,8 @@ def _closed(value: Json) -> Json:
         return {entry["key"]: _closed(entry["value"]) for entry in value[wrapper]}
     if wrapper == views.LINES:
         return _joined(value[wrapper])
+    if wrapper == views.BASE64:
+        return base64.b64encode(jsontext.as_text(_closed(value[wrapper])).encode(errors="replace")).decode()
     if wrapper:
         return jsontext.dump_text(_closed(value[wrapper]))
     if isinstance(value, dict):

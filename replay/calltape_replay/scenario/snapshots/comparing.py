@@ -3,7 +3,7 @@
 import re
 from bisect import bisect_left
 from collections import ChainMap, Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import chain
 from typing import Literal, Self
@@ -197,18 +197,28 @@ class _Comparison:
                 differences.append(self._difference("lost", item, child, bound))
         for key in live:
             if key not in stored:
-                differences.append(self._new_field(place.child(key), bound))
+                child = place.child(key)
+                reason = self._why_more_than_a_field(child, stored)
+                differences.append(self._difference("added", MISSING, child, bound, fails=bool(reason), reason=reason))
         return differences
 
-    def _new_field(self, place: _Place, bound: Bindings) -> Difference:
-        shown = self._shown(place)
+    def _why_more_than_a_field(self, place: _Place, stored_keys: Collection[str]) -> str:
+        """Return why a new key is a failure, or an empty string if it is only a new field."""
+        path, shown, reply = place.path, self._shown(place), self._reply
         if OPENING in jsontext.dump_text([shown]):
-            return self._difference("added", MISSING, place, bound, reason="it holds a personal or secret value")
-        if not self._failed and place.path in (("data", "errors"), ("data", "error")) and shown:
-            return self._difference("added", MISSING, place, bound, reason="it reports an error")
-        if place.path == ("text",) and self._reply.data is not None:
-            return self._difference("added", MISSING, place, bound, reason="the text no longer repeats the data")
-        return self._difference("added", MISSING, place, bound, fails=False)
+            return "it holds a personal or secret value"
+        if path[0] == "changes" and len(path) == 3:
+            return "calibration saw no such change there"
+        outermost = path if stored_keys else path[:-1]  # an empty object's first field counts as the object itself
+        if not self._failed and outermost in (("data", "errors"), ("data", "error")) and shown:
+            return "it reports an error"
+        if path == ("text",) and reply.data is not None:
+            return "the text no longer repeats the data"
+        if path in (("data",), ("text",), ("blocks",)) and reply.data is None and not (reply.text or reply.blocks):
+            return "the stored reply has no content"
+        if path[0] != "headers" and all(re.search(r"\d", str(key)) for key in (path[-1], *stored_keys)):
+            return "the keys there name rows"
+        return ""
 
     def _list(self, stored: list[Json], live: list[Json], place: _Place, bound: Bindings) -> list[Difference]:
         variation = place.variation
@@ -231,7 +241,8 @@ class _Comparison:
             mismatch = self._templates.mismatch(str(variation.length), str(len(stored)), str(len(live)), bound)
             if mismatch and not any(difference.fails for difference in differences):
                 wanted = self._templates.filled(str(variation.length), str(len(stored)), bound)
-                counts = int(wanted), len(live)
+                # Only a length that is tied to another value says how many rows there should be.
+                counts = int(wanted) if mismatch.is_tied else MISSING, len(live)
                 differences.append(
                     Difference(self._name, place.path, place.stored_path, "length", *counts, reason=mismatch.reason)
                 )
@@ -427,7 +438,7 @@ class _Comparison:
         """Return the live value at a place, redacted. Where redaction took a whole object, that is its placeholder."""
         value = self._run.shown(self._name)
         for step in place.path:
-            if step in (views.LINES, views.ENTRIES):
+            if step in views.COERCIBLE:
                 value = views.in_form_of({step: []}, value)
             inner = pointer.at(value, [step])
             if inner is MISSING:

@@ -41,8 +41,7 @@ def draft_snapshot(
     supplied = {**dict(_fresh_values(steps)), **(given or {})}
     recorded = {}
     for name, reply in replies.items():
-        outcome = "denied" if reply.call.outcome == "expired" else reply.call.outcome
-        recorded[name] = views.reply_view(outcome, reply.call.returned, reply.headers)
+        recorded[name] = views.reply_view(reply.call.outcome, reply.call.returned, reply.headers)
     calls = [reply.call for reply in replies.values()]
     window = Window(
         min(call.started for call in calls), max(call.started + (call.duration_ms or 0) / 1000 for call in calls)

@@ -11,6 +11,11 @@ PARTS = ("outcome", "status", "structured", "data", "text", "error", "blocks", "
 STATE = "state:"  # before a source's name, where replies and state are kept under one set of names
 
 
+def watch_entry(source: str, step: str | None) -> str:
+    """Return the name under which a snapshot has what one watched step changed in a state source."""
+    return f"{STATE}{source} during {step}"
+
+
 def location_of(path: pointer.Path) -> str:
     """Return a path as a key of `varies`. A file's keys lose their trailing spaces, so those are closed with `~`."""
     location = pointer.join(path)

@@ -158,7 +158,7 @@ class _Learner:
 
     def _in_one_form(self, column: Column) -> Column:
         present = [item for item in column if item is not MISSING]
-        for wrapper in (views.LINES, views.ENTRIES):
+        for wrapper in views.COERCIBLE:
             if any(views.wrapper_of(item) == wrapper for item in present):
                 return [views.in_form_of({wrapper: []}, item) for item in column]
         live = self._live(column)

@@ -35,6 +35,7 @@ _UNITS = {"day": "days", "hour": "hours", "min": "minutes", "sec": "seconds"}
 _SETUP_AGE = 2 * DAY
 _CALENDAR_RANGE = (-32 * DAY, 400 * DAY)
 _MIN_LOOSE_SIZE = 200
+_MAX_STEADY_TIMING = 100
 _LONG_PAUSE = 10
 _MAX_QUOTED = 24
 
@@ -148,7 +149,8 @@ class Loosener:
             return guessed
         if re.fullmatch(templates.NUMBER, piece) and not clock.read(piece):
             is_whole_value = not (before or after)
-            if _TIMING_AFTER.match(after) or (is_whole_value and _is_timing_key(origin.key)):
+            is_timing = _TIMING_AFTER.match(after) or (is_whole_value and _is_timing_key(origin.key))
+            if is_timing and not self._is_setting(piece, origin):
                 return Loose("timing", "it looks like a measurement of time")
             is_size = names.mentions(origin.key, SIZES) if is_whole_value else after.startswith(" bytes")
             if is_size and float(piece) >= _MIN_LOOSE_SIZE and self.has_writes:
@@ -157,6 +159,11 @@ class Loosener:
             if unit:
                 return Loose(f"elapsed {unit}", f"it may count {unit}")
         return self._calendar_piece(piece)
+
+    def _is_setting(self, number: str, origin: Origin) -> bool:
+        """A measurement this large would not be the same in several runs, as `timeout_ms: 5000` is."""
+        is_uptime = "uptime" in names.words(origin.key)  # in minutes or hours, it does hold still
+        return len(self.samples) > 2 and float(number) >= _MAX_STEADY_TIMING and not is_uptime
 
     def _unit_of(self, origin: Origin | None, after: str) -> str | None:
         """Return the unit of a number that may count up to or down from some moment."""

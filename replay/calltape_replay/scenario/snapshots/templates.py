@@ -87,6 +87,7 @@ class Mismatch(NamedTuple):
 
     reason: str = ""
     fails: bool = True
+    is_tied: bool = False  # it disagrees with a value that the run showed elsewhere
 
 
 @lru_cache(maxsize=4096)
@@ -289,7 +290,7 @@ class Templates:
             if is_same or (is_measured and None not in (number, earlier) and number == (earlier or 0) + hole.offset):
                 return None
             relation = f"'{hole.name}' {hole.offset:+}" if hole.offset else f"the same as '{hole.name}'"
-            return Mismatch(f"in calibration it was always {relation}, which this run showed elsewhere")
+            return Mismatch(f"in calibration it was always {relation}, which this run showed elsewhere", is_tied=True)
         first = self._check(hole_of(value), stored, text, bound)
         if number is None:
             bound[hole.name] = text

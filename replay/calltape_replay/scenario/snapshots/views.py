@@ -1,9 +1,10 @@
 """A reply as a snapshot sees it: one plain value, with what its strings hold opened up.
 
-A string that holds data becomes an object with one key, which says what it was: `$json`, `$python`, `$xml`, `$table`
-or `$lines`. An object whose keys differ between runs is stored as `$entries`, a list of `{key, value}`.
+A string that holds data becomes an object with one key, which says what it was: `$json`, `$python`, `$xml`, `$table`,
+`$lines` or `$base64`. An object whose keys differ between runs is stored as `$entries`, a list of `{key, value}`.
 """
 
+import base64
 import hashlib
 import re
 from collections.abc import Iterable
@@ -15,14 +16,15 @@ from calltape_proxy.model.result import Result
 from calltape_proxy.values import payloads, walk
 from calltape_replay.scenario.snapshots.format import PARTS
 
-LINES, ENTRIES = "$lines", "$entries"
+LINES, ENTRIES, BASE64 = "$lines", "$entries", "$base64"
+COERCIBLE = (LINES, ENTRIES, BASE64)  # `in_form_of` gives a value such a form where another run's had it
 _FORMATS: dict[payloads.Format, str] = {
     payloads.json_container: "$json",
     payloads.python_literal: "$python",
     payloads.xml: "$xml",
     payloads.table: "$table",
 }
-WRAPPERS = frozenset((LINES, ENTRIES, *_FORMATS.values()))
+WRAPPERS = frozenset((*COERCIBLE, *_FORMATS.values()))
 # These describe the connection, the server or a browser's policy, and not the resource.
 _NOT_DATA = re.compile(
     r"date|server|via|age|vary|connection|keep-alive|upgrade|te|trailer|alt-svc|transfer-encoding|accept-ranges"
@@ -41,11 +43,13 @@ _FAILURE_WORDS = re.compile(
     r"error|fail|exception|\b(not|cannot|unable|invalid|unknown|no such|sorry)\b|n't\b", re.IGNORECASE
 )
 _MAX_DEPTH = 4  # of strings inside strings
+_BASE64_LINES = re.compile(r"(?:[A-Za-z0-9+/]{60,76}\r?\n)*[A-Za-z0-9+/]*+={0,2}\s?")
+_MIN_BASE64 = 16  # a shorter random token would too often decode to text by chance
 
 
 def reply_view(outcome: str, result: Result, headers: Iterable[tuple[str, str]] = ()) -> dict[str, Json]:
     """Return the parts of a reply. A call that the service did not answer has only its outcome."""
-    view: dict[str, Json] = {"outcome": outcome}
+    view: dict[str, Json] = {"outcome": "denied" if outcome == "expired" else outcome}
     if outcome not in ("ok", "error"):
         return view
     if result.is_api:
@@ -177,12 +181,26 @@ def opened(value: Json, depth: int = 0) -> Json:
 def _opened_text(text: str, depth: int) -> Json:
     if depth >= _MAX_DEPTH:
         return text
+    decoded = _decoded(text) if len(text) >= _MIN_BASE64 else None
+    if decoded and re.search(r'\s|":', decoded):  # an encoded id or cursor stays whole, to agree with its copies
+        return {BASE64: _opened_text(decoded, depth + 1)}
     data = _data_in(text, depth)
     if data is not None:
         return data
     if "\n" in text:
         return {LINES: _lines(text, depth)}
     return text
+
+
+def _decoded(text: str) -> str | None:
+    """Return the text that a string spells in base64, or None if it spells none."""
+    if not _BASE64_LINES.fullmatch(text):
+        return None
+    try:
+        decoded = base64.b64decode(text).decode()
+    except ValueError:
+        return None
+    return decoded if "".join(decoded.split()).isprintable() else None
 
 
 def _data_in(text: str, depth: int) -> Json:
@@ -281,12 +299,14 @@ def as_entries(fields: dict[str, Json]) -> dict[str, Json]:
 
 
 def in_form_of(model: Json, value: Json) -> Json:
-    """Return a value as `$lines` or `$entries` if the model is so and the value can be."""
+    """Return a value as `$lines`, `$entries` or `$base64` if the model is so and the value can be."""
     wrapper = wrapper_of(model)
     if wrapper == LINES and isinstance(value, str):
         return {LINES: [value]}
     if wrapper == ENTRIES and isinstance(value, dict):
         return as_entries(value)
+    if wrapper == BASE64 and isinstance(value, str) and (decoded := _decoded(value)) is not None:
+        return {BASE64: _opened_text(decoded, 1)}
     return value
 
 

@@ -23,6 +23,7 @@ _LABELLED = re.compile(r"\s*(?:[-*] )?\**([A-Za-z][\w ]{0,30}?)\**(?::\**| =) +(
 _COMMENT = re.compile(r"\s*<!--((?:(?!-->).)*)-->\s*")
 _NOTHING_FOUND = re.compile(r"\W*(no|nothing|none)\b", re.IGNORECASE)
 _WORD = re.compile(rf"{PLACEHOLDER.pattern}|{TIME}|(?<!\w)[-$€£¥]?\w+(?:[-./:@,]\w+)*%?|(?<!\w)/[\w./-]*\w")
+_SENTENCE_END = re.compile(r"\n|[.!?;](?= )")
 _QUOTED = re.compile(r"""(?<!\w)(['"`])(.+?)\1(?!\w)""")
 _ABBREVIATION = re.compile(r"[A-Z]{2,4}|e\.g|i\.e|and/or")
 _FAILURE = re.compile(
@@ -113,6 +114,8 @@ def is_reworded(before: str, after: str, sent: Collection[str], *, failed: bool)
         return False  # a single word is a code
     if any(_mentions(before, text) != _mentions(after, text) for text in sent if _is_distinctive(text, before)):
         return False
+    if _count_repeats(after) != _count_repeats(before):
+        return False
     old, new = _words(before), _words(after)
     if _numbers(old) != _numbers(new):
         return False
@@ -124,6 +127,12 @@ def is_reworded(before: str, after: str, sent: Collection[str], *, failed: bool)
     if old != new and Counter(old) == Counter(new) and _swaps_names(old, new, {*old_names, *sent}):
         return False
     return failed or _reports_same_outcome(before, after)
+
+
+def _count_repeats(message: str) -> int:
+    """Return how many of a message's lines and sentences say again what an earlier one did."""
+    sentences = [tuple(words) for words in map(_words, _SENTENCE_END.split(message)) if words]
+    return len(sentences) - len(set(sentences))
 
 
 def _is_distinctive(text: str, message: str) -> bool:

@@ -65,6 +65,15 @@ FAILURES = {
     "number in an error": (ValueError("Only 3 are left"), ValueError("There are just 2 left")),
     "name in an error": (ValueError("Sheet 'Costs' not found"), ValueError("There is no such sheet")),
     "currency in an error": (ValueError("Pay in USD only"), ValueError("You must pay in EUR")),
+    "error repeats a line": (ValueError("It failed\nTry again"), ValueError("It failed\nTry again\nTry again")),
+    "error is said twice": (ValueError("No such sheet."), ValueError("No such sheet.\nNo such sheet.")),
+    "message is said twice": ({"message": "It is saved."}, {"message": "It is saved. It is saved."}),
+    "a row in place of null": (None, {"id": 7}),
+    "row in a table by id": ({"users": {"7": "a"}}, {"users": {"7": "a", "8": "b"}}),
+    "row in an empty table": ({"cells": {}}, {"cells": {"A1": 5}}),
+    "entry among no errors": ({"ok": 1, "errors": {}}, {"ok": 1, "errors": {"name": "It is taken."}}),
+    "setting in milliseconds": ({"timeout_ms": 5000}, {"timeout_ms": 50}),
+    "a film's runtime": ({"runtime": 136}, {"runtime": 0}),
     "error code": ({"error": "not_found"}, {"error": "forbidden"}),
 }
 NOTES = {
@@ -74,6 +83,8 @@ NOTES = {
     "new field after words": ('Found: {"a": 1}', 'Found: {"a": 1, "b": 2}'),
     "new field in a fence": ('It is\n```json\n{\n "a": 1\n}\n```\nok', 'It is\n```json\n{"a": 1, "b": 2}\n```\nok'),
     "new column": ("sku,stock\npen,5\nink,9\n", "sku,stock,unit\npen,5,box\nink,9,jar\n"),
+    "new field with a digit": ({"line1": "a", "city": "b"}, {"line1": "a", "city": "b", "line2": ""}),
+    "a short timing": ({"took": 1}, {"took": 30}),
     "new attribute": ('<r><a n="1"/></r>', '<r><a n="1" m="2"/></r>'),
     "new labelled line": (INVOICE, INVOICE + "\nCurrency: EUR"),
     "new comment in a page": (HTML, HTML + "\n<!-- made by the renderer -->"),
@@ -162,3 +173,13 @@ def test_a_failure_shows_a_diff_and_counts_its_repeats():
     rows = [{"id": number, "title": "A"} for number in range(50)]
     [finding] = _compare({"outcome": "ok", "data": rows}, {"outcome": "ok", "data": [{"id": n} for n in range(50)]})
     assert finding.places == 50
+
+
+@pytest.mark.parametrize(("seen", "more"), [("added", "removed"), ("removed", "added")])
+def test_rows_that_also_come_or_go_in_a_changed_table_are_no_new_field(seen, more):
+    change = {"at": "/orders", seen: [{"id": 7}]}
+    snapshot = Snapshot(state={"db": Reply(changes=[change])})
+    run = Run({"state:db": {"outcome": "ok", "changes": [change | {more: [{"id": 1}]}]}}, Window(0, 0))
+    [finding] = findings(compare(snapshot, run), {}, str)
+    assert finding.fails
+    assert finding.detail.endswith(f"""/orders also {"lost" if more == "removed" else "gained"} rows: [{{"id":1}}].""")

@@ -349,3 +349,21 @@ def test_every_changed_value_of_a_calibrated_journey_is_caught():
             if not any(difference.fails for difference in compare(snapshot, run)):
                 survivors.append(path[-1])
     assert set(survivors) <= {"id", "ref"}  # of the rows that earlier runs left
+
+
+@pytest.mark.parametrize("encode", [base64.b64encode, base64.encodebytes], ids=["one line", "wrapped"])
+@pytest.mark.parametrize("body", ["", "Café opens at 9. " * 8], ids=["short", "long"])
+def test_text_in_base64_is_loosened_only_where_it_moved(encode, body):
+    def file(text):
+        return encode(text.encode()).decode()
+
+    def suffix(number):
+        return f"{100_000_000 + number}" if number else ""
+
+    simulation = Simulation(
+        lambda number, now: {"read": {"content": file(f"# site{suffix(number)}\n\n{body}")}},
+        given=lambda number: {"fresh:suffix": suffix(number)},
+    )
+    simulation.assert_keeps_passing()
+    for wrong in ("# other{}\n\n" + body, "# site{}\n\nTODO", "# site\n\n" + body, "x"):
+        assert simulation.verdict(put("/read/content", file(wrong.format(suffix(simulation.number))))) == "fail"
