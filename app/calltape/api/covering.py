@@ -20,6 +20,10 @@ from calltape_proxy.model.checks import EXIT_STATUS
 from calltape_proxy.model.errors import ServiceError, SetupError
 from calltape_proxy.privacy.key import Key
 from calltape_proxy.privacy.redactor import Redactor
+from calltape_proxy.runtime import log
+from calltape_proxy.runtime.formatting import counted
+from calltape_proxy.tape import reports
+from calltape_proxy.tape.database import open_tape
 from calltape_proxy.transport.target import Target
 from calltape_replay.scenario import starting
 from calltape_replay.scenario.coverage import journeys, scoring
@@ -115,7 +119,7 @@ async def measure_coverage(
     total, possible = sum(each.total for each in scores), sum(each.possible for each in scores)
     counts = MutantCounts(total=total, caught=total - len(survivors), possible=possible, sampled=total < possible)
     is_partial = any(each.unmeasured or each.unmeasured_steps for each in scores) or (is_aimed and usage.has_failed)
-    return CoverageReport(
+    report = CoverageReport(
         verdict=_verdict(counts, minimum, is_partial=is_partial),
         tools=list(usage.tools.values()),
         mutants=counts,
@@ -124,6 +128,27 @@ async def measure_coverage(
         scenarios=scores,
         notes=list(dict.fromkeys(usage.notes)),
     )
+    try:
+        await _save(report, source)
+    except SetupError as error:
+        log.say(f"The report is not on the tape. {error}")
+    return report
+
+
+async def _save(report: CoverageReport, source: SettingsSource) -> None:
+    """Keep the report for the console, unless there is no tape yet."""
+    settings = source.load(secrets=False)
+    if settings.location.path and not settings.location.path.exists():
+        return
+    scores = report.scenarios
+    summary = {
+        "title": scores[0].name if len(scores) == 1 else counted(len(scores), "scenario"),
+        "verdict": report.verdict,
+        "mutants": {"caught": report.mutants.caught, "total": report.mutants.total},
+    }
+    async with open_tape(settings.location, settings.key(), create=True) as tape:
+        redactor = Redactor(tape.key, settings.config)
+        await reports.save(tape, "coverage", redactor.redact(summary), redactor.redact(report.as_json()))
 
 
 def _verdict(counts: MutantCounts, minimum: float | None, *, is_partial: bool) -> CoverageVerdict:

@@ -10,7 +10,9 @@ from msgspec.structs import replace
 from calltape_oracles.redacting_matcher import RedactingMatcher
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.records import CallRecord
+from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.runtime.formatting import counted
+from calltape_proxy.tape import reports
 from calltape_proxy.tape.recorder import Recorder
 from calltape_replay.probe import absences, access, arguments, refusals, repeats, scripts
 from calltape_replay.probe.effects import Effect, effects_of, is_bookkeeping, logs
@@ -65,12 +67,15 @@ def check_plan(plan: Plan, options: ProbeOptions) -> None:
 
 
 async def probe(plan: Plan, recorder: Recorder, options: ProbeOptions, saver: Saver | None = None) -> ProbeReport:
-    """Probe the plan's journey, and return the report. The caller checks the plan first, and closes the recorder."""
+    """Probe the plan's journey, and save and return the report. The caller checks the plan, and closes the recorder."""
     started = time.perf_counter()
     async with suite.attempting(recorder, RunOptions(allow_remote=options.allow_remote)) as attempt:
         report = await _Prober(plan, attempt, options, saver).run()
-    await recorder.commit()
     report.duration_ms = round((time.perf_counter() - started) * 1000, 1)
+    await recorder.commit()
+    redactor = Redactor(recorder.key, plan.config)
+    summary = {"title": report.name, "verdict": report.verdict}
+    await reports.save(await recorder.tape(), "probe", redactor.redact(summary), redactor.redact(report.as_json()))
     return report
 
 

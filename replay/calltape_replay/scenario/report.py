@@ -41,6 +41,7 @@ class ScenarioResult(Struct, kw_only=True):
     evidence: dict[str, Any] = {}
     attachments: list[str] = []
     differences: list[Finding] = []  # from the snapshot: failures and notes
+    compared: dict[str, Any] = {}  # by step, `expected` and `actual`: equal but for the differences, if not too large
     notes: list[str] = []  # what else the reader should know
     stored: list[Finding] = []  # with --update, the differences that the file now expects
     declined: int = 0  # and how many it was told not to store

@@ -117,6 +117,7 @@ class ScenarioRun:
         self._references.take_inputs(plan.inputs, self._scenario.inputs, self._scenario.optional_inputs)
         self._steps_to_run = with_stored_outcomes(self._scripted.steps, self._scripted.snapshot)
         self._differences: list[Finding] = []
+        self._compared: dict[str, Json] = {}
         self._observer: Observer | None = None
         if has_snapshot:
             self._references.fresh[SUFFIX] = new_suffix()
@@ -310,6 +311,8 @@ class ScenarioRun:
         verdicts = SnapshotVerdicts(self._scenario, self.observed, self.redactor, strict=self._options.strict)
         checks = verdicts.applied_to(checks, self.halted)
         self._differences, self.snapshot_checks = verdicts.findings, verdicts.check_ids
+        if not self._options.update:
+            self._compared = verdicts.compared()
         if self._options.update and self._options.accept_errors:
             unstated = (step for step in self._scenario.steps if not states_outcome(step))
             self.snapshot_checks |= {f"step:{step.id}" for step in unstated}
@@ -385,7 +388,7 @@ class ScenarioRun:
             # From the traffic, the redactor learns of values that a sentence may quote without their keys.
             await recorder.commit()
         result.checks = [replace(check, id=redact(check.id), detail=redact(check.detail)) for check in checks]
-        result.differences = self._differences
+        result.differences, result.compared = self._differences, self._compared
         # Steps that all say how they end, as a probe's do, were written to need no snapshot.
         wants_snapshot = self._scenario.snapshot.entries or not all(step.outcome for step in self._scenario.steps)
         if self.observed and wants_snapshot and not self._options.update:

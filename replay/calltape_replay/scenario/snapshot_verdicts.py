@@ -4,6 +4,7 @@ from msgspec.structs import replace
 
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.checks import Check
+from calltape_proxy.model.jsontext import Json
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.runtime.formatting import counted
@@ -15,8 +16,10 @@ from calltape_replay.scenario.snapshots.comparing import compare
 from calltape_replay.scenario.snapshots.drafting import guesses
 from calltape_replay.scenario.snapshots.format import STATE, Snapshot, watch_entry
 from calltape_replay.scenario.snapshots.observing import Run
+from calltape_replay.scenario.snapshots.revising import reverted
 
 _MAX_IN_DETAIL = 4
+_MAX_COMPARED = 64 << 10  # bytes of one view
 
 
 def check_id(name: str) -> str:
@@ -31,7 +34,8 @@ class SnapshotVerdicts:
 
     def __init__(self, scenario: Scenario, run: Run, redactor: Redactor, *, strict: bool) -> None:
         calls = {step.id or "": step.call for step in scenario.steps}
-        self.findings = differences.findings(compare(scenario.snapshot, run), calls, redactor.text)
+        self._differences = compare(scenario.snapshot, run)
+        self.findings = differences.findings(self._differences, calls, redactor.text)
         if strict:
             self.findings = [replace(finding, fails=True) for finding in self.findings]
         self.check_ids: set[str] = set()  # of the checks that would pass but for the snapshot
@@ -64,6 +68,16 @@ class SnapshotVerdicts:
             if is_unjudged or (judged and (own is None or own.verdict == "pass")):
                 self.check_ids.add(id_)
         return list(by_id.values())
+
+    def compared(self) -> dict[str, Json]:
+        """Return each view that has a finding, and the same view as it would have been without its differences."""
+        sides = {}
+        for name in dict.fromkeys(finding.step for finding in self.findings):
+            actual = self._run.shown(name)
+            if len(jsontext.dump(actual)) <= _MAX_COMPARED:
+                expected = reverted(actual, [each for each in self._differences if each.name == name])
+                sides[name] = {"expected": expected, "actual": actual}
+        return sides
 
     def _merge_into_halt(self, finding: Finding, halted: Check, *, is_first: bool) -> None:
         """A call that ended in another way differs everywhere, and the check that stopped the script says why."""

@@ -1,5 +1,6 @@
 """From a recording to a calibrated scenario, on a real service that is never reset, and then through other builds."""
 
+import base64
 import contextlib
 import os
 import pty
@@ -86,6 +87,10 @@ def test_a_journey_passes_ten_times_and_catches_each_bad_build(project, forge):
     for flaw in ("reversed", "no-count", "zero-count", "headline", "starred", "leaky", "logs-twice", "broken"):
         assert project.run(flaw) == 1, flaw
         assert "corp-mail" not in str(project.report.as_json())
+        assert all(sides["expected"] != sides["actual"] for sides in project.result.compared.values())
+        if flaw == "starred":
+            sides = project.result.compared["post_repos"]
+            assert sides["actual"]["data"] == sides["expected"]["data"] | {"stars": 1}
         assert flaw != "logs-twice" or "/log repeats a row" in project.said
     for flaw in ("new-field", "reworded"):
         assert project.run(flaw) == 0, project.said
@@ -397,3 +402,13 @@ def test_a_mistake_in_a_snapshot_is_named(tmp_path, rule, problem):
     )
     with pytest.raises(SetupError, match=f"s.yaml.*8.*{problem}"):
         load_scenario(path)
+
+
+def test_a_private_value_in_base64_reaches_neither_a_draft_nor_a_snapshot(project, forge):
+    secret = "ghp_" + "a1B2c3" * 6
+    text = f"# Set-up\nMail bob@corp-mail.com\ntoken: {secret}\npassword: plum-Kettle-81\nphone: +1 415 555 0132\n"
+    forge.repos[0]["readme"] = base64.b64encode(text.encode()).decode()
+    project.record(browse)
+    for written in (project.text, project.calibrate().text):
+        assert not any(value in written for value in ("corp-mail", secret, "plum-Kettle", "555 0132"))
+    assert project.run() == 0, project.said

@@ -27,7 +27,9 @@ def reverted(view: Json, differences: Iterable[Difference]) -> Json:
     # Rows are removed and inserted last, and from the end, so that the other paths stay true.
     for difference in sorted(differences, key=_turn):
         parent, last = _opened_down_to(view, difference.path), difference.path[-1]
-        if not isinstance(parent, dict | list) or difference.kind == "length":
+        if not isinstance(parent, dict | list) or difference.kind in ("length", "unseen"):
+            continue
+        if difference.kind != "lost" and pointer.at(parent, [last]) is pointer.MISSING:  # redaction took its parent
             continue
         if difference.kind in ("added", "gained", "repeated"):
             del parent[last]  # type: ignore[arg-type]
