@@ -149,7 +149,7 @@ async def _indexed_windows(
             # The block that `below` falls in ends after it, and only a bound on `last` is served by its key.
             top = await connection.scalar(select(func.min(_blocks.last)).where(_blocks.last >= below - 1))
             query = candidates.where(_blocks.last <= min(top or end, end), _blocks.first < below)
-            stretches = list((await connection.execute(query)).tuples())
+            stretches = [(row.first, row.last) for row in await connection.execute(query)]
 
 
 async def _id_range(connection: AsyncConnection, session_id: str, before: int | None) -> tuple[int, int]:

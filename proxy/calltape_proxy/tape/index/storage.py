@@ -47,7 +47,7 @@ async def outdated(connection: AsyncConnection) -> list[tuple[int, int]]:
     changed = select(index_watched.c.block).outerjoin(call_records, call_records.c.id == index_watched.c.call)
     changed = changed.where(call_records.c.seal.is_distinct_from(index_watched.c.seal))
     query = select(_blocks.first, _blocks.last).where(_blocks.last.in_(changed)).order_by(_blocks.last.desc())
-    return list((await connection.execute(query)).tuples())
+    return [(row.first, row.last) for row in await connection.execute(query)]
 
 
 async def read_totals(connection: AsyncConnection, ids: Collection[str] | None = None) -> dict[ToolKey, Tally]:
