@@ -115,7 +115,7 @@ class Update:
 
     def _state_edits(self, check: ScenarioCheck, timeline: Timeline, path: pointer.Path) -> Iterator[Edit]:
         resolved, name = self._judge.resolved(check), pointer.last_key(check.at)
-        before, after = states.sides(resolved, *states.span(timeline, check.during), self._matcher)
+        before, after = states.sides(resolved, *timeline.span(check.during), self._matcher)
         snapshot = self._snapshot(timeline)
         for key in STATE_MATCHERS:
             written, pattern, at = getattr(check, key), getattr(resolved, key), (*path, key)
