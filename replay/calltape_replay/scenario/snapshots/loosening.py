@@ -24,6 +24,10 @@ _LEVELS = [
 ]
 _LEVELS += [re.compile(rf"(?P<cut>{ATOM})"), re.compile(rf"(?P<cut>{_DECIMAL}|\d+)")]
 _ATOM = re.compile(ATOM)
+# The digits of a counter in hex or base 62 turn into letters later, though a few runs may not show that.
+_ENCODED = re.compile(
+    r"\d[A-Za-z]+\d+[A-Za-z]+\d|\d[A-Za-z]{2,}\d|[A-Za-z]{2}\d+[A-Za-z]+\d|[a-z][A-Z]\d|^(?=.*[a-f])[0-9a-f]{12,}$"
+)
 _WEEKDAY = "|".join(clock.WEEKDAYS)
 _STEADY_PIECE = re.compile(rf"{ATOM}|\b(?:{_WEEKDAY})\b|{_DECIMAL}|[A-Za-z0-9][\w-]*", re.ASCII)
 _TIMING_KEY = re.compile(
@@ -36,6 +40,7 @@ _SETUP_AGE = 2 * DAY
 _CALENDAR_RANGE = (-32 * DAY, 400 * DAY)
 _MIN_LOOSE_SIZE = 200
 _MAX_STEADY_TIMING = 100
+_MIN_TOKEN = 16
 _LONG_PAUSE = 10
 _MAX_QUOTED = 24
 
@@ -216,6 +221,9 @@ class Loosener:
             texts, splits = [None, *texts[1:]], [None, *splits[1:]]
         if not all(split is None or _is_like(split, model, level) for split in splits):
             return self._with_common_ends(texts, splits, origin) if level == 0 else [self._hole(texts, origin)]
+        live_splits = [_split(text, level) for text in live]
+        if level in (1, 2) and _is_cut_by_chance(live_splits):
+            return [self._hole(texts, origin)]
         parts = []
         for index, piece in enumerate(model):
             column = [None if split is None else split[index] for split in splits]
@@ -362,8 +370,18 @@ def _is_like(split: list[str] | None, model: list[str], level: int) -> bool:
     if level == 3:
         return True
     if level == 4:  # letters and digits are told apart only where the letters are the same, as in e17
-        return split[::2] == model[::2]
+        return split[::2] == model[::2] and not _ENCODED.search("".join(model))
     return [piece.strip() for piece in split[1::2]] == [piece.strip() for piece in model[1::2]]
+
+
+def _is_cut_by_chance(splits: list[list[str]]) -> bool:
+    """Return whether tokens of one length have their separators at different places, as base64 has."""
+    lengths = {sum(map(len, split)) for split in splits}
+    layouts = {tuple(map(len, split)) for split in splits}
+    shares_piece = any(
+        pieces[0] and len(set(pieces)) == 1 for pieces in zip(*(each[::2] for each in splits), strict=True)
+    )
+    return len(lengths) == 1 and min(lengths) >= _MIN_TOKEN and len(layouts) > 1 and not shares_piece
 
 
 def _word_before(pieces: list[str], index: int) -> str:

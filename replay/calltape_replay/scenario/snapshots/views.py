@@ -71,6 +71,8 @@ def reports_failure(view: dict[str, Json], *, expected: bool = False) -> bool:
         return True
     if isinstance(data, dict) and any(data.get(key) is False for key in ("ok", "success")):
         return True
+    if isinstance(data, dict) and str(data.get("status")).lower() in ("error", "fail", "failed", "failure"):
+        return True
     if expected and _FAILURE_WORDS.search(str(lines[0])):
         return True
     return view["outcome"] != "ok" or _FAILURE_TEXT.match(str(lines[0])) is not None

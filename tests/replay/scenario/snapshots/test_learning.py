@@ -367,3 +367,19 @@ def test_text_in_base64_is_loosened_only_where_it_moved(encode, body):
     simulation.assert_keeps_passing()
     for wrong in ("# other{}\n\n" + body, "# site{}\n\nTODO", "# site\n\n" + body, "x"):
         assert simulation.verdict(put("/read/content", file(wrong.format(suffix(simulation.number))))) == "fail"
+
+
+@pytest.mark.parametrize(
+    "tokens",
+    [
+        ["1xj6Uw", "1xj6V0", "1xj6V2", "1xj6V3", "1xj6VB"],
+        [f"695492{tick}c1d2e3f4a5b6c7d8{tick}" for tick in ("01", "42", "43", "45", "4b")],
+        ["A" * 20, "Rc-Zd7U33Zkv92xGM9m3", "qE9a80Rj-PYVrFUToIXS", "rPJvtDouY8YZxIKb-FRu", "NRbjKshGw6v0rB9NhvFN"],
+        ["A" * 20, "Rc/Zd7U33Zkv92xGM9m3", "qE9a80Rj/PYVrFUToIXS", "rPJvtDouY8YZxIKb/FRu", "NRbjKshGw6v0rB9NhvFN"],
+    ],
+    ids=["base 62", "hex", "dash", "slash"],
+)
+def test_a_token_is_not_held_to_a_structure_that_three_runs_shared_by_chance(tokens):
+    simulation = Simulation(lambda number, now: {"do": {"stamp": tokens[min(number, 4)], "total": 9}})
+    simulation.assert_keeps_passing()
+    assert simulation.verdict(put("/do/total", 8)) == "fail"
