@@ -18,10 +18,11 @@ from calltape_proxy.tape import merging
 from calltape_proxy.transport import scope
 from calltape_proxy.transport.forward.origins import Origin
 from calltape_replay.playback.client import PlaybackClient
-from calltape_replay.playback.index import Group, Progress
+from calltape_replay.playback.index import Group
 from calltape_replay.playback.library import Lookup
 from calltape_replay.playback.misses import Miss
 from calltape_replay.playback.placeholder_match import unify
+from calltape_replay.playback.progress import Progress
 from calltape_replay.playback.service import Playback
 from calltape_replay.playback.task.bindings import TaskBindings
 from calltape_replay.playback.task.comparison import Comparison, Evidence
