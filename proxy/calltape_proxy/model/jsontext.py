@@ -15,6 +15,8 @@ MAX_VALUES = 4_000_000  # an array or object counts as three, as it takes about 
 _STRING = re.compile(rb'"(?:[^"\\]++|\\.)*+"?', re.DOTALL)
 _EVERY_DIGIT = Context(prec=MAX_PREC, Emin=MIN_EMIN)
 _MINUS_ZERO = re.compile(rb"-0(?:[,\]}\s]|\Z)")
+_OPENING = re.compile(rb'(?:\xef\xbb\xbf)?[ \t\r\n]*+(?:[\[{"]|-?[0-9]|true|false|null|NaN|-?Infinity)')
+_QUICK_REFUSAL_FROM = 64 << 10  # bytes; decoding a large file only to find that it is not JSON takes long
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
@@ -81,6 +83,8 @@ def parse(raw: bytes | str, *, unique_keys: bool = False) -> Json:
 
     Raises ValueError if it is not JSON, TooComplex if it is too large or too deep, and with `unique_keys` RepeatedKey.
     """
+    if len(raw) > _QUICK_REFUSAL_FROM and isinstance(raw, bytes) and not _OPENING.match(raw):
+        raise ValueError("it does not start as JSON does")
     if len(raw) > MAX_VALUES // 3 and _has_too_many_values(raw):
         raise TooComplex(f"holds more than {MAX_VALUES:,} values")
     try:

@@ -43,6 +43,7 @@ def _quad_without_hex_at(position: int) -> bytes:
 # Two are enough at the start of a word, unless they could be part of a UUID.
 _UNLIKE_ID = b"(?:%b)" % b"|".join(map(_quad_without_hex_at, range(4)))
 BASE64 = LazyPattern(b"%b(?:%b%b|%b%b)%b*|%b{4,}" % (EDGE, _UNLIKE_ID, _QUAD, _QUAD, _UNLIKE_ID, _QUAD, _QUAD))
+BASE64_WITHIN_RUN = LazyPattern(b"%b{4,}" % _QUAD)
 # Seven characters of text: a timestamp or the end of a UUID often passes for six.
 HEX = LazyPattern(rb"(?:[2-7][0-9A-Fa-f]|0[9aAdD]){7,}")
 _ESCAPED = LazyPattern(b'[^"]*(?:' + escapes.TRIGGER + b"|" + escapes.WRAPPED + b')[^"]*')

@@ -14,7 +14,7 @@ from msgspec.structs import replace
 from calltape_proxy.config.redaction import VERSION_2_KINDS, compile_pattern, configured_kinds, disabled_kinds
 from calltape_proxy.config.schema import Redact
 from calltape_proxy.plugins.kinds import Detector, PluginError
-from calltape_proxy.privacy import escapes, layers, phrases
+from calltape_proxy.privacy import escapes, layers, noise, phrases
 from calltape_proxy.privacy.detectors import FROM_DATA, canonical
 from calltape_proxy.privacy.fields import Fields
 from calltape_proxy.privacy.hits import DECLARED, DETECTED, FIELD, KNOWN, MARK, PROBE, Hit, decode, encode
@@ -158,15 +158,39 @@ class Scanner:
         detector fails.
         """
         self.known.sweep()
+        hits = self._scan_abridged(data, search) if len(data) >= noise.MIN_RUN else None
+        if hits is None:
+            hits = self._scan_whole(data, search)
+        if json and self._needs_decoded_strings and search.kinds != frozenset():
+            hits += [Hit(start, start + 1, PROBE, "", "") for start, _ in _BACKSLASHES.spans(data)]
+        return hits
+
+    def _scan_abridged(self, data: bytes, search: Search) -> list[Hit] | None:
+        """Return the hits, found without reading the noise in long base64, or None if the text must be read whole."""
+        runs = noise.long_runs(data)
+        if not runs or any(detector.plugin for detector in self._detectors.values()):
+            return None
+        text = list(noise.encoded_text(data))
+        if self._patterns:
+            text += [(hit.start, hit.end) for hit in self._match_configured_patterns(data)]
+        while True:
+            generation = self.known.generation
+            copies: list[Hit] = []
+            wanted = [(start, end) for start, end, _ in self.known.find(data, copies)]
+            wanted += [(hit.start, hit.end) for hit in copies]
+            abridged = noise.Abridged(data, runs, text + wanted, self.known.margin)
+            hits = self._scan_whole(abridged.data, search)
+            if not search.learn or self.known.generation == generation:
+                return hits if abridged.restore(hits) else None
+            search = replace(search, learn=False)  # what was just learned may have a copy in what was left out
+
+    def _scan_whole(self, data: bytes, search: Search) -> list[Hit]:
         while True:
             state = _State(16 * len(data) + 65536)
             hits = self._scan(data, search, state, 0)
             if not state.learned_late:
-                break
+                return hits
             search = replace(search, learn=False)
-        if json and self._needs_decoded_strings and search.kinds != frozenset():
-            hits += [Hit(start, start + 1, PROBE, "", "") for start, _ in _BACKSLASHES.spans(data)]
-        return hits
 
     def _scan(self, data: bytes, search: Search, state: "_State", depth: int, has_records: bool = True) -> list[Hit]:
         present = self._surveyed.pop(data, None) if len(data) <= _MAX_SURVEYED_SIZE else None

@@ -14,6 +14,8 @@ from calltape_proxy.privacy.placeholder import PLACEHOLDER, PLACEHOLDER_BYTES
 from calltape_proxy.privacy.redactor import Redacted, Redactor
 from calltape_proxy.values import multipart, pointer, walk
 
+_SCANNED_AS_TEXT_BELOW = 256 << 10
+
 
 def redact(body: Json, redactor: Redactor) -> Redacted:
     """Redact an API's request or reply, so that its binary content can still be decoded."""
@@ -28,11 +30,30 @@ def redact(body: Json, redactor: Redactor) -> Redacted:
         content = pointer.get(body, at)
         if pointer.get(redacted_as_text, at) != content:
             with contextlib.suppress(ValueError):
-                text = redactor.text(decode(content).decode("utf-8", "surrogateescape"))
-                body = pointer.put(body, at, _encode(text.encode("utf-8", "surrogateescape")))
+                body = pointer.put(body, at, _encode(_redact_bytes(decode(content), redactor)))
+    del redacted_as_text
     clean = redactor.redact(body)
     clean.changed, clean.literal = True, redacted.literal
     return clean
+
+
+def _redact_bytes(data: bytes, redactor: Redactor) -> bytes:
+    if len(data) < _SCANNED_AS_TEXT_BELOW:
+        return _redact_text(data, redactor)
+    from calltape_proxy.privacy import noise
+    from calltape_proxy.privacy.hits import settle, splice
+    from calltape_proxy.privacy.scanner import Search
+
+    data = splice(data, [(start, end, _redact_text(data[start:end], redactor)) for start, end in noise.prose(data)])
+    # What stands alone among the other bytes is found in their base64, where the scanner skips the noise.
+    hits = redactor.scanner.scan(base64.b64encode(data), Search())
+    for hit in hits:
+        hit.start, hit.end = (hit.start * 3 + 3) // 4, min(hit.end * 3 // 4, len(data))
+    return splice(data, [(hit.start, hit.end, hit.placeholder.encode()) for hit in settle(hits)])
+
+
+def _redact_text(data: bytes, redactor: Redactor) -> bytes:
+    return redactor.text(data.decode("utf-8", "surrogateescape")).encode("utf-8", "surrogateescape")
 
 
 def decode(content: str, fill: Callable[[str], object] = lambda placeholder: placeholder) -> bytes:
