@@ -276,7 +276,17 @@ class Templates:
             return other
         if kind_of(placeholder) == "email" and "@" not in text and not PLACEHOLDER.fullmatch(text):
             return other
+        if placeholder not in bound and self._stands_for_another(placeholder, text, bound):
+            return Mismatch("it is the private value that belongs in another place")
         return None if _same_private(bound.setdefault(placeholder, text), text) else other
+
+    def _stands_for_another(self, placeholder: str, text: str, bound: Bindings) -> bool:
+        """Values of one kind that differed in calibration must still differ, though the key to them is missing."""
+        kind = kind_of(placeholder)
+        if bound.setdefault(f"{kind} {text}", placeholder) != placeholder:
+            return True
+        supplied = (name for name, value in self.run.given.items() if value == text and PLACEHOLDER.fullmatch(name))
+        return any(kind_of(name) == kind for name in supplied)
 
     def _check_value(self, hole: Hole, stored: str, text: str, bound: Bindings) -> Mismatch | None:
         value = self.snapshot.values[hole.name]

@@ -183,3 +183,16 @@ def test_rows_that_also_come_or_go_in_a_changed_table_are_no_new_field(seen, mor
     [finding] = findings(compare(snapshot, run), {}, str)
     assert finding.fails
     assert finding.detail.endswith(f"""/orders also {"lost" if more == "removed" else "gained"} rows: [{{"id":1}}].""")
+
+
+@pytest.mark.parametrize(
+    ("emails", "fails"),
+    [("abc", False), ("aac", True), ("acc", True), ("ccc", True)],
+    ids=["distinct", "one for two people", "this run's own for another", "all overwritten"],
+)
+def test_under_another_key_two_peoples_values_may_not_become_one(emails, fails):
+    stored = [EMAIL.replace("0", digit) for digit in "123"]
+    snapshot = Snapshot(replies={"a": Reply(data=[{"id": id_, "email": email} for id_, email in enumerate(stored)])})
+    rows = [{"id": id_, "email": f"{name}@example.org"} for id_, name in enumerate(emails)]
+    run = Run({"a": {"outcome": "ok", "data": rows}}, Window(0, 0), given={stored[2]: "c@example.org"})
+    assert any(difference.fails for difference in compare(snapshot, run)) == fails
