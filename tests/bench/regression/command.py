@@ -52,6 +52,7 @@ def _parser(names: list[str]) -> argparse.ArgumentParser:
     add("--build", action="append", default=[], help="only this build, or `good` for no other; repeatable")
     add("--repeats", type=int, default=10, help="runs in a row on the good build (default: 10)")
     add("--no-state", action="store_true", help="write the scenarios without --state")
+    add("--probe", action="store_true", help="also probe each good build, and confirm its errors by direct requests")
     out = Path(tempfile.gettempdir()) / f"calltape-regression-{ROOT.name}"
     add("--out", type=Path, default=out, help="keeps each service's tape, scenario and logs (default: %(default)s)")
     add("--inside", help=argparse.SUPPRESS)
@@ -149,6 +150,8 @@ def _work(service: Service, options: argparse.Namespace) -> int:
             verify(deployment, builds)
         else:
             result = harness.measure(deployment, builds, options.repeats, use_state=not options.no_state)
+            if options.probe and not result.problem:
+                harness.probe(deployment, result)
             (directory / "result.json").write_text(json.dumps(asdict(result), indent=2))
     return 0
 

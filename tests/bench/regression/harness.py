@@ -33,6 +33,8 @@ class Result:
     repeats: list[int] = field(default_factory=list)
     builds: dict[str, int] = field(default_factory=dict)
     control: int | None = None  # the good build, deployed last and in the same way as the others
+    probed: dict | None = None  # the report of `probe` on the good build
+    confirmed: list[str] = field(default_factory=list)  # the errors in it that direct requests showed too
 
 
 def measure(deployment: Deployment, builds: list[Build], repeats: int, *, use_state: bool) -> Result:
@@ -65,6 +67,23 @@ def measure(deployment: Deployment, builds: list[Build], repeats: int, *, use_st
     if (deployment.directory / SCENARIO).read_bytes() != scenario:
         raise BenchError(f"{service.name}: the scenario changed after its calibration.")
     return result
+
+
+def probe(deployment: Deployment, result: Result) -> None:
+    """Probe the good build with the calibrated scenario, and then try to confirm each error without calltape."""
+    deployment.deploy(GOOD, "good")
+    command = [*CALLTAPE, "probe", SCENARIO, "--json", "-o", "findings"]
+    with (deployment.logs / "probe.txt").open("w") as progress:
+        done = subprocess.run(command, cwd=deployment.directory, stdout=subprocess.PIPE, stderr=progress, check=False)
+    print(f"{deployment.service.name}: probe: exit status {done.returncode}", flush=True)
+    if not done.stdout:
+        raise BenchError(f"{deployment.service.name}: `probe` gave no report. See {progress.name}.")
+    result.probed = json.loads(done.stdout)
+    for fault in deployment.service.faults:
+        deployment.deploy(GOOD, "seed")
+        with deployment.direct_client() as client:
+            if fault.shows(client):
+                result.confirmed += fault.errors
 
 
 @contextmanager

@@ -47,6 +47,8 @@ def render(rows: list[Row]) -> str:
             lines += ["", f"### {title}", "", *_table(group), "", _totals(group)]
             if shortfalls := [line for row in group for line in _shortfalls(row)]:
                 lines += ["", *shortfalls]
+    if probed := [row for row in rows if row.result.probed]:
+        lines += ["", "### Probing the good builds", "", *_probe_table(probed)]
     return "\n".join(lines)
 
 
@@ -67,6 +69,23 @@ def _table(rows: list[Row]) -> list[str]:
         ]
         lines.append(f"| {' | '.join(cells)} |")
     return lines
+
+
+def _probe_table(rows: list[Row]) -> list[str]:
+    lines = [
+        "| Service | Errors | Confirmed | Warnings | Held | Unknown | What the direct requests showed |",
+        "|---|---|---|---|---|---|---|",
+    ]
+    unconfirmed = []
+    for row in rows:
+        probed, confirmed = row.result.probed, set(row.result.confirmed)
+        found = {f"{each['probe']} {each['step']}": each for each in probed["findings"]}
+        errors = {name for name, finding in found.items() if finding["severity"] == "error"}
+        counts = (errors, errors & confirmed, found.keys() - errors, probed["held"], probed["unknown"])
+        claims = [fault.claim for fault in row.service.faults if errors & confirmed & set(fault.errors)]
+        lines.append(f"| {row.service.name} | {' | '.join(str(len(each)) for each in counts)} | {'. '.join(claims)} |")
+        unconfirmed += [f"- {row.service.name}: {name}: {found[name]['detail']}" for name in sorted(errors - confirmed)]
+    return [*lines, "", f"Errors that no direct request confirmed: {len(unconfirmed)}.", *unconfirmed]
 
 
 def _totals(rows: list[Row]) -> str:

@@ -1,6 +1,7 @@
 """What the benchmark needs to know about a service and its builds."""
 
 import sqlite3
+from collections.abc import Callable, Sequence
 from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
@@ -44,6 +45,18 @@ class Build:
     silent: bool = False
 
 
+@dataclass(frozen=True)
+class Fault:
+    """Something that the good build really lets through, and the errors of `probe` that report it.
+
+    `shows` takes a client of the service on its seed data, makes direct requests, and returns whether it happened.
+    """
+
+    claim: str
+    errors: list[str]  # each is a probe and a step, such as "retry post_orders"
+    shows: Callable[..., bool]
+
+
 GOOD = Build("good", "The program as it was installed", [])
 
 
@@ -64,6 +77,7 @@ class Service:
     bad: list[Build]
     harmless: list[Build]
 
+    faults: Sequence[Fault] = ()
     held_out = False  # picked after the engine was designed, and reported separately
     logs_in = False  # the journey sends a password, so it is recorded with --keep-inputs
     port: int | None = None  # where `server` listens

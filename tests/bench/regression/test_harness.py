@@ -7,7 +7,7 @@ import pytest
 from tests.bench.regression import harness, report, services
 from tests.bench.regression.deployment import Deployment
 from tests.bench.regression.harness import Result
-from tests.bench.regression.service import GOOD, BenchError, Build, Patch, Service
+from tests.bench.regression.service import GOOD, BenchError, Build, Fault, Patch, Service
 
 
 class Till(Service):
@@ -103,6 +103,17 @@ def test_held_out_services_have_totals_of_their_own():
     known, others = report.render(rows).split("### Held-out services")
     assert "Good runs passed: 2 of 2" in known
     assert "Good runs passed: 0 of 2" in others
+
+
+def test_an_error_of_probe_counts_as_confirmed_only_if_a_direct_request_showed_it():
+    till = Till()
+    till.faults = [Fault("It sells twice", ["retry sell"], bool), Fault("It was mended", ["race sell"], bool)]
+    severities = {"retry": "error", "race": "error", "bad-argument": "warning"}
+    found = [{"probe": name, "step": "sell", "severity": each, "detail": "Oh."} for name, each in severities.items()]
+    result = Result(control=0, probed={"findings": found, "held": [], "unknown": []}, confirmed=["retry sell"])
+    table = report.render([report.Row(till, [], 0, result)])
+    assert "| till | 2 | 1 | 1 | 0 | 0 | It sells twice |" in table
+    assert table.endswith("confirmed: 1.\n- till: race sell: Oh.")
 
 
 @pytest.mark.parametrize("service", services.load().values(), ids=lambda service: service.name)
