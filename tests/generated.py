@@ -2,11 +2,14 @@
 
 import json
 
+from sqlalchemy import create_engine
+
 from calltape.cli.commands import COMMANDS
 from calltape.cli.main import EXIT_STATUS, parser_for
 from calltape_proxy.config.json_schemas import json_schema
 from calltape_proxy.config.profile import Profile
 from calltape_proxy.config.schema import Config
+from calltape_proxy.tape import schema
 from calltape_replay.evals.dataset import WrittenCase, WrittenDataset
 from calltape_replay.scenario.format import Scenario
 from tests.support.processes import ROOT
@@ -51,11 +54,23 @@ def commands_page():
     return "\n".join([OPENING, *sections])
 
 
+def sqlite_schema():
+    """What `schema.create` makes on SQLite, so that a proxy can make a tape without SQLAlchemy."""
+    with create_engine("sqlite://").begin() as connection:
+        schema.create(connection)
+        made = connection.exec_driver_sql(
+            "SELECT sql FROM sqlite_master WHERE name NOT LIKE 'sqlite%' ORDER BY type <> 'table', type, name"
+        )
+        statements = ["\n".join(map(str.rstrip, sql.splitlines())) for sql in made.scalars()]
+    statements.append(f"INSERT INTO alembic_version VALUES ('{schema.REVISION}')")
+    return "-- Written by `make generated`, from schema.py.\n" + ";\n\n".join(statements) + ";\n"
+
+
 def files():
     schemas = {
         f"config/schemas/{name}.json": json.dumps(json_schema(kind), indent=1) + "\n" for name, kind in SCHEMAS.items()
     }
-    return {**schemas, "docs/commands.md": commands_page()}
+    return {**schemas, "docs/commands.md": commands_page(), "proxy/calltape_proxy/tape/schema.sql": sqlite_schema()}
 
 
 if __name__ == "__main__":

@@ -9,6 +9,7 @@ from calltape_proxy.model.records import CallRecord
 from calltape_proxy.tape import reader
 from calltape_proxy.tape.database import Tape, open_tape
 from calltape_proxy.tape.location import Location
+from calltape_proxy.tape.positions import settled_position
 
 POLL_INTERVAL = 0.2
 _PAGE = 500
@@ -28,7 +29,8 @@ class Follower:
 
     async def start(self, tape: Tape, count: int) -> list[CallRecord]:
         """Move to the end of the tape, and return its last `count` calls."""
-        recent = await reader.list_calls(tape, limit=_PAGE, content=False)
+        settled = await settled_position(tape)
+        recent = await reader.list_calls(tape, before=settled + 1 if settled else None, limit=_PAGE, content=False)
         if recent:
             self._last_position = recent[-1].position
         self._open_outcomes = {call.position: call.outcome for call in recent if call.duration_ms is None}
@@ -41,8 +43,9 @@ class Follower:
         watched = []
         if self._open_outcomes:
             watched = await reader.list_calls(tape, positions=list(self._open_outcomes), content=False)
+        end = await settled_position(tape) + 1
         while True:
-            new = await reader.list_calls(tape, after=self._last_position, limit=_PAGE, content=False)
+            new = await reader.list_calls(tape, after=self._last_position, before=end, limit=_PAGE, content=False)
             if new:
                 self._last_position = new[-1].position
             due = [call.position for call in watched + new if self._is_due(call)]

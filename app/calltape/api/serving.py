@@ -79,7 +79,7 @@ class Server:
         """Load the scanner and open the tape before any agent is waiting."""
         _ = self.proxy.redactor.scanner
         try:
-            await self.proxy.recorder.tape()
+            await self.proxy.recorder.open()
         except (TapeBusy, TapeUnavailable):
             if self.settings.location.url:  # most likely a wrong URL, which is better reported now
                 raise

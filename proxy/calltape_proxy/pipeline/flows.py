@@ -144,7 +144,7 @@ class FlowGuard:
         Raises Refusal if the request cannot be scanned, and SetupError if the tape cannot be read.
         """
         assert self._sharing
-        tape = await self._recorder.tape()
+        tape = await self._recorder.open()
         from calltape_proxy.tape import learned  # opening the tape has imported it, off the event loop
 
         with tape.time_limit(_READ_TIMEOUT):
@@ -194,7 +194,7 @@ class FlowGuard:
         from calltape_proxy.tape import learned
 
         assert self._sharing
-        tape = await self._recorder.tape()
+        tape = await self._recorder.open()
         with tape.time_limit(_READ_TIMEOUT):
             sources = await learned.sources_of(tape, self._sharing.scope, digests)
             values = await learned.copies_of(tape, self._sharing.scope, digests)

@@ -3,7 +3,6 @@
 import asyncio
 import contextlib
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
@@ -16,10 +15,8 @@ from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.request import CallRequest
 from calltape_proxy.pipeline.proxy import Proxy
+from calltape_proxy.tape.driver import Driver
 from calltape_proxy.tape.entries import SessionEntry
-
-if TYPE_CHECKING:
-    from sqlalchemy.ext.asyncio import AsyncConnection
 
 _REPORT_TIMEOUT = 1.5  # a client kills its server 2 s after closing its input
 
@@ -72,9 +69,9 @@ class TaskLedger:
         task = await self.task_id()
         from calltape_proxy.tape import task_state
 
-        tape = await self._recorder.tape()
-        async with tape.connect() as connection:
-            self._judge.history.task.learn(await task_state.read_facts(connection, tape.key, task, names))
+        tape = await self._recorder.open()
+        async with tape.driver() as driver:
+            self._judge.history.task.learn(await task_state.read_facts(driver, tape.key, task, names))
 
     def rules_for(self, request: CallRequest) -> dict[int, Rule]:
         """Return, by index, the rules that may apply to a call and depend on what its task has done."""
@@ -89,37 +86,37 @@ class TaskLedger:
         task = await self.task_id()
         from calltape_proxy.tape import task_state
 
-        tape, decision = await self._recorder.tape(), ALLOWED
+        tape, decision = await self._recorder.open(), ALLOWED
         places = []
         try:
-            async with tape.write() as connection:
-                await task_state.release_places(connection, earlier.places)
+            async with tape.transaction([task_state.lock_of(task)]) as driver:
+                await task_state.release_places(driver, earlier.places)
                 config = None
                 while config is not self._proxy.config:  # it can be reloaded while the tape is read
                     config = self._proxy.config
-                    await self._load_for_rules(connection, task, request)
+                    await self._load_for_rules(driver, task, request)
                 decision = decide()
                 if decision.action in ("allow", "ask") or self._proxy.config.report_only:
                     for limit, times in self._judge.task_counts.items():
                         if any(times is counted for counted in decision.counted):
-                            places.append(await task_state.take_place(connection, tape.key, task, limit, times[-1]))
+                            places.append(await task_state.take_place(driver, tape.key, task, limit, times[-1]))
         except BaseException:
             decision.release()
             raise
         return replace(decision, places=tuple(places))
 
-    async def _load_for_rules(self, connection: "AsyncConnection", task: str, request: CallRequest) -> None:
+    async def _load_for_rules(self, driver: Driver, task: str, request: CallRequest) -> None:
         from calltape_proxy.tape import task_state
 
         config, key, facts = self._proxy.config, self._recorder.key, self._judge.history.task
         rules = self.rules_for(request)
         limits = {limit_key(config, index): rule.per for index, rule in rules.items() if rule.limit is not None}
-        self._judge.task_counts = await task_state.read_places(connection, key, task, limits)
+        self._judge.task_counts = await task_state.read_places(driver, key, task, limits)
         awaited = [pattern for rule in rules.values() for pattern in rule.after if not facts.after(pattern)]
         if awaited:
             names = [task_scope.after_name(pattern, verdict) for pattern in awaited for verdict in (True, None)]
-            facts.learn(await task_state.read_facts(connection, key, task, names))
-            facts.named = [_named_request(*call) for call in await task_state.succeeded_calls(connection, task)]
+            facts.learn(await task_state.read_facts(driver, key, task, names))
+            facts.named = [_named_request(*call) for call in await task_state.succeeded_calls(driver, task)]
 
     def report_if_defeated(self, settings: ToolConfig, request: CallRequest) -> None:
         """Warn of each rule and term for this call that sees only one session, if the client has opened several."""
@@ -150,8 +147,8 @@ class TaskLedger:
             task = await self.task_id()
             from calltape_proxy.tape import task_state
 
-            async with (await self._recorder.tape()).connect() as connection:
-                if not await task_state.has_reconnected(connection, task, entry.id):
+            async with (await self._recorder.open()).driver() as driver:
+                if not await task_state.has_reconnected(driver, task, entry.id):
                     return
             for warning in warnings:
                 self._note(

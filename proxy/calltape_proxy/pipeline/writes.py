@@ -39,9 +39,9 @@ class WriteLedger:
         """Set `call.earlier` to the identical write before it, if any. The commit checks again."""
         from calltape_proxy.tape.writer import find_earlier
 
-        tape = await self._recorder.tape()
-        async with tape.connect() as connection:
-            call.earlier = (await find_earlier(connection, [claim])).get(claim.fingerprint)
+        tape = await self._recorder.open()
+        async with tape.driver() as driver:
+            call.earlier = (await find_earlier(driver, [claim])).get(claim.fingerprint)
         if call.earlier:
             call.mark("repeat")
 
@@ -62,11 +62,12 @@ class WriteLedger:
 
     async def _quoted_result(self, earlier: Earlier) -> str | None:
         """Return the earlier write's result if it is short. It comes from the tape, and so holds nothing private."""
-        from calltape_proxy.tape import reader
-
         if earlier.outcome != "ok":
             return None
-        record = await reader.find_call(await self._recorder.tape(), earlier.session, earlier.seq)
+        tape = await self._recorder.tape()
+        from calltape_proxy.tape import reader
+
+        record = await reader.find_call(tape, earlier.session, earlier.seq)
         if record is None:
             return None
         data = record.data

@@ -9,31 +9,31 @@ import shutil
 import sqlite3
 import tempfile
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable
+from collections.abc import AsyncIterator, Collection
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
-
-from sqlalchemy import URL, Connection, Table, event, inspect, select
-from sqlalchemy.dialects import sqlite
-from sqlalchemy.exc import SQLAlchemyError
-from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, create_async_engine
-from sqlalchemy.pool import StaticPool
+from typing import TYPE_CHECKING
 
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.privacy.key import Key, key_path, load_key
-from calltape_proxy.tape import schema
 from calltape_proxy.tape.deadline import ShutdownDeadline
+from calltape_proxy.tape.driver import Driver, Insert, driver_of
 from calltape_proxy.tape.failures import TapeBusy, TapeFull, TapeReplaced, TapeUnavailable
 from calltape_proxy.tape.location import Location
 from calltape_proxy.tape.postgres import PostgresConnector
 from calltape_proxy.tape.replacement import FileMonitor, side_files
+from calltape_proxy.tape.revision import REVISION
+from calltape_proxy.tape.sqlite import SqliteDriver
 
 if TYPE_CHECKING:
-    from sqlalchemy.dialects import postgresql
+    from sqlalchemy import Table
+    from sqlalchemy.dialects import postgresql, sqlite
+    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine
 
 LOCK_TIMEOUT = 30.0
-# One writer at a time on PostgreSQL too: it makes a duplicate check and its insert one step, across proxies.
-_POSTGRES_LOCK = "SELECT pg_advisory_xact_lock(7161128523521486949)"
+_MAX_IDLE_DRIVERS = 4
+_SQLITE_SCHEMA = Path(__file__).with_name("schema.sql")
+_SQLITE_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
+_POSTGRES_TABLES = "SELECT relname FROM pg_class WHERE relkind = 'r' AND pg_table_is_visible(oid)"
 # PostgreSQL's are lock_not_available and deadlock_detected, then undefined_table and undefined_column.
 _BUSY_CODES = (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_LOCKED, "55P03", "40P01")
 _DAMAGE_CODES = (sqlite3.SQLITE_CORRUPT, "42P01", "42703")
@@ -45,6 +45,9 @@ class TapeDamaged(SetupError):
 
 class Tape:
     """An open tape. Get one from `open_tape` or `connect`.
+
+    `connect`, `read` and `write` give SQLAlchemy's connections. `driver` and `transaction` give the database's own,
+    which are quicker, and on a SQLite file need no SQLAlchemy.
 
     `stand_in` is the SQLite URI of what is opened in place of the location's file, such as a copy.
     """
@@ -71,7 +74,10 @@ class Tape:
             self._monitor = FileMonitor(location.path)
         self._is_recording = False
         self._is_replaced = False
-        self._engine = _engine(location, absent, self._postgres, stand_in)
+        self._stand_in = stand_in
+        self._engine: AsyncEngine | None = None
+        self._file = None if absent or stand_in else location.path
+        self._idle_drivers: list[SqliteDriver] = []
         self._writing = asyncio.Lock()
         self._opening = asyncio.Lock()
 
@@ -85,71 +91,132 @@ class Tape:
             self._key = Key.random() if self.absent else load_key(path)
         return self._key
 
-    def insert(self, table: Table) -> "sqlite.Insert | postgresql.Insert":
+    def insert(self, table: "Table") -> "sqlite.Insert | postgresql.Insert":
         """Return an insert that takes an `on_conflict` clause, in this database's dialect."""
         if self.is_sqlite:
+            from sqlalchemy.dialects import sqlite
+
             return sqlite.insert(table)
         from sqlalchemy.dialects import postgresql
 
         return postgresql.insert(table)
 
     @contextlib.asynccontextmanager
-    async def connect(self) -> AsyncIterator[AsyncConnection]:
+    async def connect(self) -> AsyncIterator["AsyncConnection"]:
         """Yield a connection outside any transaction. A failure of the database is raised as a SetupError."""
         self.check_in_place()
+        if self._engine is None:
+            from calltape_proxy.tape import engines
+
+            self._engine = engines.create(self.location, self.absent, self._postgres, self._stand_in)
         watching = self._postgres.operation() if self._postgres else contextlib.nullcontext()
         try:
             async with watching as operation:
-                if self._is_recording and self._monitor and not self._monitor.is_open:
-                    await self._open_monitor(self._monitor)
+                await self._open_monitor()
                 async with self._engine.connect() as connection:
                     if operation:
                         operation.limit = None
                     yield connection
         except Exception as error:
-            if isinstance(error, SQLAlchemyError | sqlite3.Error | OSError) or "asyncpg" in type(error).__module__:
+            if _is_from_database(error):
                 raise self._explain(error) from None
             raise
 
     @contextlib.asynccontextmanager
-    async def read(self) -> AsyncIterator[AsyncConnection]:
+    async def read(self) -> AsyncIterator["AsyncConnection"]:
         """Yield a connection that sees one consistent view, however long it is kept."""
-        async with self.connect() as connection, _transaction(connection) as execute:
-            await execute("BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ")
-            yield connection
+        async with self.connect() as connection:
+            driver = driver_of(connection)
+            try:
+                await driver.run("BEGIN" if self.is_sqlite else "BEGIN ISOLATION LEVEL REPEATABLE READ")
+                yield connection
+            finally:
+                await _roll_back(driver)
 
     @contextlib.asynccontextmanager
-    async def write(self, timeout: float = LOCK_TIMEOUT) -> AsyncIterator[AsyncConnection]:
+    async def write(self, timeout: float = LOCK_TIMEOUT) -> AsyncIterator["AsyncConnection"]:
         """Yield a connection in the tape's only write transaction. Raises TapeBusy after `timeout` seconds."""
         deadline = time.monotonic() + timeout
-        async with self._write_lock(deadline), self.connect() as connection, _transaction(connection) as execute:
-            while True:
-                try:
-                    await execute("BEGIN IMMEDIATE" if self.is_sqlite else f"BEGIN; {_POSTGRES_LOCK}")
-                    break
-                except Exception as error:
-                    if not isinstance(self._explain(error), TapeBusy) or self._is_past(deadline):
-                        raise
-                    if not self.is_sqlite:
-                        await execute("ROLLBACK")
-            yield connection
-        self.check_in_place()  # it may have gone during the transaction
+        await self._await_turn(deadline)
+        try:
+            async with self.connect() as connection, self._committing(driver_of(connection), None, deadline):
+                yield connection
+        finally:
+            self._writing.release()
 
     @contextlib.asynccontextmanager
-    async def _write_lock(self, deadline: float) -> AsyncIterator[None]:
+    async def driver(self) -> AsyncIterator[Driver]:
+        """Yield a driver outside any transaction. A failure of the database is raised as a SetupError."""
+        if self._file is None:
+            async with self.connect() as connection:
+                yield driver_of(connection)
+            return
+        self.check_in_place()
+        try:
+            await self._open_monitor()
+            driver = self._idle_drivers.pop() if self._idle_drivers else await SqliteDriver.open(self._file)
+            try:
+                yield driver
+            finally:
+                if len(self._idle_drivers) < _MAX_IDLE_DRIVERS:
+                    self._idle_drivers.append(driver)
+                else:
+                    await driver.close()
+        except Exception as error:
+            if _is_from_database(error):
+                raise self._explain(error) from None
+            raise
+
+    @contextlib.asynccontextmanager
+    async def transaction(
+        self, locks: Collection[str] | None = None, *, timeout: float = LOCK_TIMEOUT, slow: bool = False
+    ) -> AsyncIterator[Driver]:
+        """Yield a driver in a write transaction. Raises TapeBusy after `timeout` seconds.
+
+        It is the only one on the tape, unless it names its `locks`: then PostgreSQL runs it beside those that name
+        other locks. `slow` says that it writes much.
+        """
+        deadline = time.monotonic() + timeout
+        await self._await_turn(deadline)
+        try:
+            async with self.driver() as driver, self._committing(driver, locks, deadline, slow=slow):
+                yield driver
+        finally:
+            self._writing.release()
+
+    @contextlib.asynccontextmanager
+    async def _committing(
+        self, driver: Driver, locks: Collection[str] | None, deadline: float, *, slow: bool = False
+    ) -> AsyncIterator[None]:
+        try:
+            await self._begin(driver, locks, deadline)
+            yield
+            await driver.commit(slow=slow)
+        except BaseException:
+            await _roll_back(driver)
+            raise
+        self.check_in_place()  # it may have gone during the transaction
+
+    async def _await_turn(self, deadline: float) -> None:
         """This process's writers queue here. Each waits at least a second, since most turns are short."""
         while True:
             try:
                 async with asyncio.timeout(1):
                     await self._writing.acquire()
-                break
+                return
             except TimeoutError:
                 if self._is_past(deadline):
                     raise self._busy() from None
-        try:
-            yield
-        finally:
-            self._writing.release()
+
+    async def _begin(self, driver: Driver, locks: Collection[str] | None, deadline: float) -> None:
+        while True:
+            try:
+                await driver.begin(locks)
+                return
+            except Exception as error:
+                if not isinstance(self._explain(error), TapeBusy) or self._is_past(deadline):
+                    raise
+                await _roll_back(driver)
 
     def _is_past(self, deadline: float) -> bool:
         return time.monotonic() > deadline or self._shutdown.has_passed
@@ -162,10 +229,12 @@ class Tape:
         """Watch the files more closely from now on."""
         self._is_recording = True
 
-    async def _open_monitor(self, monitor: FileMonitor) -> None:
-        async with self._opening:
-            if not monitor.is_open:
-                await asyncio.to_thread(monitor.open)
+    async def _open_monitor(self) -> None:
+        monitor = self._monitor
+        if self._is_recording and monitor and not monitor.is_open:
+            async with self._opening:
+                if not monitor.is_open:
+                    await asyncio.to_thread(monitor.open)
 
     @property
     def is_replaced(self) -> bool:
@@ -191,38 +260,60 @@ class Tape:
                     await asyncio.to_thread(self._monitor.abandon)
                 elif not self._is_replaced:
                     await asyncio.to_thread(self._monitor.release)
-        with self.time_limit(2):
-            await self._engine.dispose()
+        while self._idle_drivers:
+            await self._idle_drivers.pop().close()
+        if self._engine:
+            with self.time_limit(2):
+                await self._engine.dispose()
 
     async def prepare(self) -> None:
         """Create or migrate the tables, if need be."""
-        async with self.connect() as connection:
-            if await connection.run_sync(self._revision) == schema.REVISION:
-                return
+        async with self.driver() as driver:
+            found = await self._revision(driver)
+        if found == REVISION:
+            return
         if self.is_sqlite:
             await self._use_wal()
-        async with self.write() as connection:
-            found = await connection.run_sync(self._revision)
-            if found != schema.REVISION:
-                # A new tape skips Alembic, whose import would delay the first write. A test holds the two equal.
-                await connection.run_sync(migrate if found else schema.create)
-                if self.is_sqlite:  # a number in the header tells this tape from one that is copied over it
-                    await connection.exec_driver_sql(f"PRAGMA user_version = {secrets.randbelow(2**31 - 1) + 1}")
+        if self.is_sqlite and found is None:
+            await self._create_sqlite_tables()
+        else:
+            await self._create_or_migrate()
         if self.is_sqlite:
             with contextlib.suppress(TapeBusy, TapeUnavailable):
-                async with self.connect() as connection:
-                    await connection.exec_driver_sql("PRAGMA wal_checkpoint(PASSIVE)")
+                async with self.driver() as driver:
+                    await driver.run("PRAGMA wal_checkpoint(PASSIVE)", slow=True)
+
+    async def _create_sqlite_tables(self) -> None:
+        async with self.transaction(slow=True) as driver:
+            found = await self._revision(driver)
+            if found is None:
+                for statement in _SQLITE_SCHEMA.read_text().split(";\n\n"):
+                    await driver.run(statement)
+                await _renew_serial(driver)
+        if found not in (None, REVISION):  # an earlier release made it meanwhile
+            await self._create_or_migrate()
+
+    async def _create_or_migrate(self) -> None:
+        from calltape_proxy.tape import engines, schema
+
+        async with self.write() as connection:
+            driver = driver_of(connection)
+            found = await self._revision(driver)
+            if found != REVISION:
+                # A new tape skips Alembic, whose import would delay the first write. A test holds the two equal.
+                await connection.run_sync(engines.migrate if found else schema.create)
+                if self.is_sqlite:
+                    await _renew_serial(driver)
 
     async def check_key(self, *, adopt: bool = False) -> None:
         """Raise SetupError unless the key is the tape's own. With `adopt`, a tape that has none yet takes it."""
-        query = select(schema.facts.c.value).where(schema.facts.c.name == "key")
-        async with self.connect() as connection:
-            known = await connection.scalar(query)
+        query = "SELECT value FROM facts WHERE name = 'key'"
+        async with self.driver() as driver:
+            known = await driver.scalar(query)
         if known is None and adopt:
-            async with self.write() as connection:
-                first = self.insert(schema.facts).values(name="key", value=self.key.fingerprint)
-                await connection.execute(first.on_conflict_do_nothing())
-                known = await connection.scalar(query)
+            async with self.transaction(slow=True) as driver:
+                await driver.insert(Insert("facts", ("name",)), [{"name": "key", "value": self.key.fingerprint}])
+                known = await driver.scalar(query)
         if known is not None and known != self.key.fingerprint:
             raise SetupError(
                 f"The tape {self.location} was written with another key. "
@@ -238,16 +329,16 @@ class Tape:
             self._postgres.close()
         self.resources.close()
 
-    def _revision(self, connection: Connection) -> str | None:
-        tables = inspect(connection).get_table_names()
+    async def _revision(self, driver: Driver) -> str | None:
+        tables = await driver.column(_SQLITE_TABLES if self.is_sqlite else _POSTGRES_TABLES)
         if "alembic_version" not in tables and not (self.is_sqlite and tables):
             return None
         found = ""
         if "facts" in tables:
-            found = str(connection.exec_driver_sql("SELECT * FROM alembic_version").scalar())
+            found = str(await driver.scalar("SELECT * FROM alembic_version"))
         if not found.isdecimal():
             raise SetupError(f"{self.location} is another program's database. Choose another --tape.")
-        if int(found) > int(schema.REVISION):
+        if int(found) > int(REVISION):
             raise SetupError(f"The tape {self.location} is from a newer release (format {found}). Upgrade calltape.")
         return found
 
@@ -256,9 +347,9 @@ class Tape:
         deadline = time.monotonic() + LOCK_TIMEOUT
         while True:
             try:
-                async with self.connect() as connection:
-                    await connection.exec_driver_sql("PRAGMA auto_vacuum = INCREMENTAL")
-                    await connection.exec_driver_sql("PRAGMA journal_mode = WAL")
+                async with self.driver() as driver:
+                    await driver.run("PRAGMA auto_vacuum = INCREMENTAL", slow=True)
+                    await driver.run("PRAGMA journal_mode = WAL", slow=True)
                 return
             except TapeBusy:
                 if self._is_past(deadline):
@@ -290,6 +381,20 @@ class Tape:
             return TapeFull(f"The tape {location} is out of free space. Make room, or run `calltape prune`.")
         advice = "the disk's free space and the file's permissions" if self.is_sqlite else "the server and the URL"
         return TapeUnavailable(f"The tape {location} cannot be used: {text}. Check {advice}.")
+
+
+async def _roll_back(driver: Driver) -> None:
+    with contextlib.suppress(Exception):  # some failures have rolled back already
+        await driver.run("ROLLBACK")
+
+
+async def _renew_serial(driver: Driver) -> None:
+    """A number in a SQLite file's header tells this tape from one that is copied over it."""
+    await driver.run(f"PRAGMA user_version = {secrets.randbelow(2**31 - 1) + 1}")
+
+
+def _is_from_database(error: Exception) -> bool:
+    return isinstance(error, sqlite3.Error | OSError) or type(error).__module__.startswith(("sqlalchemy", "asyncpg"))
 
 
 def _error_code(error: BaseException) -> int | str | None:
@@ -371,57 +476,3 @@ async def open_tape(location: Location, key: Key | None = None, *, create: bool 
         yield tape
     finally:
         await tape.close()
-
-
-@contextlib.asynccontextmanager
-async def _transaction(connection: AsyncConnection) -> AsyncIterator[Callable[[str], Awaitable[object]]]:
-    """Yield the driver's own `execute` to begin with. SQLAlchemy's takes four trips to SQLite's thread, not one."""
-    driver: Any = (await connection.get_raw_connection()).driver_connection
-    try:
-        yield driver.execute
-        await driver.execute("COMMIT")
-    except BaseException:
-        with contextlib.suppress(Exception):  # some failures have rolled back already
-            await driver.execute("ROLLBACK")
-        raise
-
-
-def _engine(location: Location, absent: bool, postgres: PostgresConnector | None, stand_in: str | None) -> AsyncEngine:
-    # Transactions are begun by hand, because the drivers' own never take the write lock up front.
-    options: dict[str, Any] = {"isolation_level": "AUTOCOMMIT", "hide_parameters": True, "pool_reset_on_return": None}
-    if postgres:
-        return create_async_engine(
-            "postgresql+asyncpg://", async_creator=postgres.connect, pool_pre_ping=True, **options
-        )
-    if absent:
-        return create_async_engine("sqlite+aiosqlite://", poolclass=StaticPool, **options)
-    url = URL.create("sqlite+aiosqlite", database=str(location.path))
-    if stand_in:
-        url = URL.create("sqlite+aiosqlite", database=stand_in, query={"uri": "true"})
-    engine = create_async_engine(url, **options)
-    event.listen(engine.sync_engine, "connect", _configure_sqlite)
-    return engine
-
-
-def _configure_sqlite(connection: Any, _: object) -> None:
-    cursor = connection.cursor()
-    for setting in (
-        "busy_timeout = 500",
-        "synchronous = NORMAL",
-        "secure_delete = ON",
-        "journal_size_limit = 16777216",
-    ):
-        cursor.execute("PRAGMA " + setting)
-    cursor.close()
-
-
-def migrate(connection: Connection) -> None:
-    """Bring the tables up to the current revision, within the caller's transaction."""
-    from alembic import command
-    from alembic.config import Config
-
-    if not connection.in_transaction():
-        connection.begin()  # or Alembic would commit the caller's transaction, which SQLAlchemy knows nothing of
-    settings = Config(attributes={"connection": connection})
-    settings.set_main_option("script_location", str(Path(__file__).with_name("migrations")).replace("%", "%%"))
-    command.upgrade(settings, "head")

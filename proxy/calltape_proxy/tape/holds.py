@@ -201,8 +201,8 @@ async def _note_identical(tape: Tape, questions: list[ApprovalRequest]) -> None:
     for question in questions:
         question.twins = _twins(question, questions)
     claims = [Claim(one.fingerprint, one.repeats_since, exclusive=False) for one in questions if one.fingerprint]
-    async with tape.connect() as connection:
-        latest = await find_earlier(connection, claims)
+    async with tape.driver() as driver:
+        latest = await find_earlier(driver, claims)
     for question in questions:
         earlier = latest.get(question.fingerprint or "")
         if earlier:

@@ -6,13 +6,10 @@ Without the key, a row shows only a session, a time and the hash that the sessio
 import asyncio
 import time
 from collections.abc import AsyncIterator, Collection, Iterable, Sequence
-from functools import lru_cache
 from typing import NamedTuple
 
 import msgspec
 from msgspec import Struct
-from sqlalchemy import Dialect, RowMapping, func, select, update
-from sqlalchemy.ext.asyncio import AsyncConnection
 
 from calltape_proxy.config.redaction import VERSION_2_KINDS
 from calltape_proxy.privacy.key import Key
@@ -21,17 +18,29 @@ from calltape_proxy.privacy.origins import Source
 from calltape_proxy.privacy.placeholder import OPENING
 from calltape_proxy.privacy.recall import Outline, Recall, outline_of
 from calltape_proxy.privacy.redactor import Redactor
-from calltape_proxy.tape.bulk import BulkInsert
 from calltape_proxy.tape.database import Tape, TapeDamaged
+from calltape_proxy.tape.driver import Driver, Insert, marks
 from calltape_proxy.tape.rows import Row, storable
-from calltape_proxy.tape.schema import learned, sessions
 from calltape_proxy.tape.sharing import COPY_LIFETIME, Note, Sharing
 
 _BLOCK = 128  # what is encrypted is padded to a multiple of this, so that its length does not show
 _PAGE = 2000
 _LEARN_OFF_LOOP_FROM = 50
 _MAX_COPIES_READ = 100_000
-_LAST_ID = select(func.max(learned.c.id))
+_INSERT = Insert("learned")
+_SELECT = 'SELECT id, digest, source, value, "at" FROM learned'
+_LAST_ID = "SELECT max(id) FROM learned"
+_COPIES = f'{_SELECT} WHERE id > ? AND id <= ? AND value IS NOT NULL AND "at" > ? ORDER BY id DESC LIMIT ?'
+
+
+class _Stored(NamedTuple):
+    """A row as `_SELECT` reads it."""
+
+    id: int
+    digest: str
+    source: bytes
+    value: bytes | None
+    at: float
 
 
 class _Details(Struct, array_like=True):
@@ -64,24 +73,20 @@ def rows(key: Key, notes: Iterable[Note]) -> list[Row]:
     return made
 
 
-async def store(connection: AsyncConnection, new_rows: list[Row], *, erase: bool) -> None:
-    """Add rows within the caller's transaction. With `erase`, also erase the copies that have expired."""
+async def store(driver: Driver, new_rows: list[Row], *, has_outlines: bool, slow: bool) -> None:
+    """Add rows, as the last step of the caller's transaction.
+
+    Other proxies read outlines and copies by a cursor over the ids. So no later id may be committed before such a row.
+    """
     if new_rows:
-        driver = (await connection.get_raw_connection()).driver_connection
-        await _bulk_insert(connection.dialect).run(driver, new_rows)
-    if erase:
-        await erase_copies(connection)
+        await driver.lock("learned", shared=not has_outlines)
+        await driver.insert(_INSERT, new_rows, slow=slow)
 
 
-@lru_cache(maxsize=8)
-def _bulk_insert(dialect: Dialect) -> BulkInsert:
-    return BulkInsert(learned.insert(), dialect)
-
-
-async def erase_copies(connection: AsyncConnection, *, older_than: float = COPY_LIFETIME) -> None:
+async def erase_copies(driver: Driver, *, older_than: float = COPY_LIFETIME) -> None:
     """Erase the encrypted values that are older than this many seconds. Their hashes and outlines stay."""
-    is_due = learned.c.value.is_not(None) & (learned.c.at <= time.time() - older_than)
-    await connection.execute(update(learned).where(is_due).values(value=None))
+    update = 'UPDATE learned SET value = NULL WHERE value IS NOT NULL AND "at" <= ?'
+    await driver.run(update, time.time() - older_than, slow=True)
 
 
 async def pull(tape: Tape, sharing: Sharing) -> None:
@@ -116,24 +121,23 @@ async def copies_since(tape: Tape, scope: str | None, cursor: int) -> tuple[list
 
     A `scope` of None takes those of every scope.
     """
-    async with tape.connect() as connection:
-        last = await connection.scalar(_LAST_ID) or 0
+    async with tape.driver() as driver:
+        last = await driver.scalar(_LAST_ID) or 0
         if last <= cursor:
             return [], cursor
-        query = select(learned).where(learned.c.id > cursor, learned.c.id <= last, learned.c.value.is_not(None))
-        query = query.where(learned.c.at > time.time() - COPY_LIFETIME).order_by(learned.c.id.desc())
-        found = (await connection.execute(query.limit(_MAX_COPIES_READ))).mappings().all()
+        oldest = time.time() - COPY_LIFETIME
+        found = await _select(driver, _COPIES, cursor, last, oldest, _MAX_COPIES_READ, slow=last - cursor > _PAGE)
     if len(found) > _PAGE // 10:
         return await asyncio.to_thread(_newest_copies, tape, scope, found), last
     return _newest_copies(tape, scope, found), last
 
 
-def _newest_copies(tape: Tape, scope: str | None, newest_first: Sequence[RowMapping]) -> list[tuple[str, str, str]]:
+def _newest_copies(tape: Tape, scope: str | None, newest_first: Sequence[_Stored]) -> list[tuple[str, str, str]]:
     """As in a redactor, people's data has a limit of its own, so that a list of customers pushes out no password."""
     personal: dict[str, tuple[str, str, str]] = {}
     others: dict[str, tuple[str, str, str]] = {}
     for row in newest_first:
-        if row["digest"] in personal or row["digest"] in others:
+        if row.digest in personal or row.digest in others:
             continue
         details = _details(tape, row)
         kept, limit = (personal, MAX_PHRASES) if details.source.kind in VERSION_2_KINDS else (others, MAX_LEARNED)
@@ -144,14 +148,14 @@ def _newest_copies(tape: Tape, scope: str | None, newest_first: Sequence[RowMapp
 
 async def add_outlines(tape: Tape, recall: Recall, scope: str | None = None, cursor: int = 0) -> int:
     """Give `recall` the outlines after a cursor, and return the next cursor. A `scope` of None takes all."""
-    query = select(learned.c.id, learned.c.digest, learned.c.source).order_by(learned.c.id).limit(_PAGE)
-    async with tape.connect() as connection:
-        while page := (await connection.execute(query.where(learned.c.id > cursor))).mappings().all():
+    query = f"{_SELECT} WHERE id > ? ORDER BY id LIMIT ?"
+    async with tape.driver() as driver:
+        while page := await _select(driver, query, cursor, _PAGE):
             for row in page:
                 details = _details(tape, row)
                 if details.outline and scope in (None, details.scope):
                     recall.add(details.digest, details.source.kind, details.outline)
-            cursor = page[-1]["id"]
+            cursor = page[-1].id
             await asyncio.sleep(0)
     return cursor
 
@@ -170,25 +174,23 @@ class StoredNote(NamedTuple):
 
 async def last_id(tape: Tape) -> int:
     """Return the id of the newest note, or 0."""
-    async with tape.connect() as connection:
-        return await connection.scalar(_LAST_ID) or 0
+    async with tape.driver() as driver:
+        return await driver.scalar(_LAST_ID) or 0
 
 
 async def notes_between(tape: Tape, cursor: int, last: int) -> AsyncIterator[list[StoredNote]]:
     """Yield the notes after a cursor and up to the id `last`, a page at a time."""
-    query = select(learned).where(learned.c.id <= last).order_by(learned.c.id).limit(_PAGE)
-    async with tape.connect() as connection:
-        while page := (await connection.execute(query.where(learned.c.id > cursor))).mappings().all():
+    query = f"{_SELECT} WHERE id > ? AND id <= ? ORDER BY id LIMIT ?"
+    async with tape.driver() as driver:
+        while page := await _select(driver, query, cursor, last, _PAGE):
             yield await asyncio.to_thread(list, (_stored_note(tape, row) for row in page))
-            cursor = page[-1]["id"]
+            cursor = page[-1].id
 
 
-def _stored_note(tape: Tape, row: RowMapping) -> StoredNote:
+def _stored_note(tape: Tape, row: _Stored) -> StoredNote:
     details = _details(tape, row)
-    value = None if row["value"] is None else _value(tape, row)
-    return StoredNote(
-        row["id"], details.digest, details.source, details.scope, details.is_shown, details.outline, value
-    )
+    value = None if row.value is None else _value(tape, row)
+    return StoredNote(row.id, details.digest, details.source, details.scope, details.is_shown, details.outline, value)
 
 
 async def sources_of(tape: Tape, scope: str, digests: Collection[str]) -> dict[str, list[Source]]:
@@ -205,9 +207,9 @@ async def copies_of(tape: Tape, scope: str, digests: Collection[str]) -> dict[st
     """Return the values with these hashes, for those that the tape still has a copy of."""
     oldest = time.time() - COPY_LIFETIME
     return {
-        row["digest"]: _value(tape, row)
+        row.digest: _value(tape, row)
         for row in await _rows_of(tape, digests)
-        if row["value"] is not None and row["at"] > oldest and _details(tape, row).scope == scope
+        if row.value is not None and row.at > oldest and _details(tape, row).scope == scope
     }
 
 
@@ -215,14 +217,17 @@ async def sessions_that_saw(tape: Tape, digests: Collection[str]) -> list[str]:
     """Return, for each of these hashes, the first and the last live session of each service that saw its value."""
     wanted = list(digests)
     found: set[str] = set()
-    async with tape.connect() as connection:
+    async with tape.driver() as driver:
         for start in range(0, len(wanted), _PAGE):
-            seen = learned.join(sessions, sessions.c.id == learned.c.session)
-            is_wanted = learned.c.digest.in_(wanted[start : start + _PAGE]) & (sessions.c.origin == "live")
-            for end in (func.min, func.max):
-                ends = select(end(learned.c.id)).select_from(seen).where(is_wanted)
-                ends = ends.group_by(learned.c.digest, sessions.c.service).correlate(None)
-                found.update(await connection.scalars(select(learned.c.session).where(learned.c.id.in_(ends))))
+            page = wanted[start : start + _PAGE]
+            for end in ("min", "max"):
+                query = f"""
+                    SELECT session FROM learned WHERE id IN (
+                        SELECT {end}(l.id) FROM learned l JOIN sessions s ON s.id = l.session
+                        WHERE l.digest IN {marks(page)} AND s.origin = 'live' GROUP BY l.digest, s.service
+                    )
+                """
+                found.update(await driver.column(query, *page, slow=True))
     return sorted(found)
 
 
@@ -235,16 +240,20 @@ async def teach(tape: Tape, redactor: Redactor) -> Recall:
     return recall
 
 
-async def _rows_of(tape: Tape, digests: Collection[str]) -> list[Row]:
+async def _rows_of(tape: Tape, digests: Collection[str]) -> list[_Stored]:
     wanted = list(digests)
-    found: list[Row] = []
+    found: list[_Stored] = []
     if not wanted:
         return found
-    async with tape.connect() as connection:
+    async with tape.driver() as driver:
         for start in range(0, len(wanted), _PAGE):
-            query = select(learned).where(learned.c.digest.in_(wanted[start : start + _PAGE])).order_by(learned.c.id)
-            found += map(dict, (await connection.execute(query)).mappings())
+            page = wanted[start : start + _PAGE]
+            found += await _select(driver, f"{_SELECT} WHERE digest IN {marks(page)} ORDER BY id", *page, slow=True)
     return found
+
+
+async def _select(driver: Driver, query: str, *values: object, slow: bool = False) -> list[_Stored]:
+    return [_Stored(*row) for row in await driver.run(query, *values, slow=slow)]
 
 
 def _encrypt(key: Key, data: bytes) -> bytes:
@@ -259,15 +268,16 @@ def _decrypt(tape: Tape, data: bytes) -> bytes:
         raise _damaged(tape) from None
 
 
-def _details(tape: Tape, row: Row | RowMapping) -> _Details:
-    details = msgspec.msgpack.decode(_decrypt(tape, row["source"]), type=_Details)
-    if details.digest != row["digest"]:
+def _details(tape: Tape, row: _Stored) -> _Details:
+    details = msgspec.msgpack.decode(_decrypt(tape, row.source), type=_Details)
+    if details.digest != row.digest:
         raise _damaged(tape)
     return details
 
 
-def _value(tape: Tape, row: Row | RowMapping) -> str:
-    return _decrypt(tape, row["value"]).decode("utf-8", "surrogatepass")
+def _value(tape: Tape, row: _Stored) -> str:
+    assert row.value is not None
+    return _decrypt(tape, row.value).decode("utf-8", "surrogatepass")
 
 
 def _damaged(tape: Tape) -> TapeDamaged:

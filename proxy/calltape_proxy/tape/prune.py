@@ -14,6 +14,7 @@ from sqlalchemy.ext.asyncio import AsyncConnection
 from calltape_proxy.config.schema import Retention
 from calltape_proxy.tape import kept_inputs, reader, seals, space, task_state, upkeep
 from calltape_proxy.tape.database import Tape
+from calltape_proxy.tape.driver import driver_of
 from calltape_proxy.tape.index.storage import forget_sessions
 from calltape_proxy.tape.learned import erase_copies
 from calltape_proxy.tape.reports import screenshots
@@ -99,7 +100,7 @@ async def prune(tape: Tape, choice: Choice, *, dry_run: bool = False, resume: Pr
         await space.drop_unused_bodies(tape)
     if not dry_run and (done.sessions or done.reports):
         async with tape.write() as connection:
-            await erase_copies(connection)
+            await erase_copies(driver_of(connection))
         await space.drop_unused_bodies(tape)
         await space.release(tape)
     return done
@@ -203,7 +204,7 @@ async def _remove_sessions(tape: Tape, rows: list[Row], altered: list[str]) -> l
         for table in (messages, call_records, holds, grants, learned, remnants):
             await connection.execute(delete(table).where(table.c.session.in_(ids)))
         await connection.execute(delete(sessions).where(sessions.c.id.in_(ids)))
-        await task_state.drop_orphans(connection, {row["task"] for row in rows if row["task"]})
+        await task_state.drop_orphans(driver_of(connection), {row["task"] for row in rows if row["task"]})
         # A proxy that goes on with a session chains to its last message, so that link is kept, and stays on the roll.
         resumable = {row["id"]: row for row in rows if _may_resume(row, time.time())}
         for id_, row in resumable.items():

@@ -37,6 +37,7 @@ _WATCH_INTERVAL = 0.5
 _WRITE_TIMEOUT = 30
 _ERASE_INTERVAL = 600.0
 _ENCRYPT_OFF_LOOP_FROM = 200  # notes
+_OFF_LOOP_FROM = 128 << 10  # bytes of the queue; a larger batch is written on a thread
 _ENTRY_COST = 2048  # the memory that an entry takes besides its bytes, roughly
 
 
@@ -62,6 +63,7 @@ class Recorder:
         self._task: asyncio.Task[None] | None = None
         self._opening = asyncio.Lock()
         self._tape: Tape | None = None
+        self._has_engines = False
         self._writer: Writer | None = None
         self._listeners: ListenerQueue | None = None
         self._closing = False
@@ -159,9 +161,21 @@ class Recorder:
         self._shutdown.start()
 
     async def tape(self) -> "Tape":
-        """Return the tape, which is opened, and created if need be, on first use."""
+        """Return the tape as `open` does, and with SQLAlchemy imported, so that no query stalls the event loop."""
+        tape = await self.open()
+        if not self._has_engines:
+            await asyncio.to_thread(importlib.import_module, "calltape_proxy.tape.engines")
+            self._has_engines = True
+        return tape
+
+    async def open(self) -> "Tape":
+        """Return the tape, which is opened, and created if need be, on first use. It is for work on its `driver`."""
+        if self._tape:
+            return self._tape
         async with self._opening:
             if self._tape is None:
+                if self.location.url:
+                    await asyncio.to_thread(importlib.import_module, "calltape_proxy.tape.engines")
                 await asyncio.to_thread(importlib.import_module, "calltape_proxy.tape.writer")
                 from calltape_proxy.tape import database, writer
 
@@ -227,11 +241,12 @@ class Recorder:
         listener_failure = self._listeners.failure if self._listeners else None
         try:
             batch = await self._make_batch(entries, calls, sessions)
+            batch.is_large = cost > _OFF_LOOP_FROM
             if listener_failure:  # recording goes on, but no write may be sent
                 batch.claims = {}
             if needs_write and not failure:
                 await self._write(batch, waiters)
-                self._announce(batch)
+                await self._announce(batch)
         except SetupError as error:
             failure = error
         except Exception as error:  # its text could quote traffic
@@ -257,7 +272,7 @@ class Recorder:
     async def _check_tape(self) -> SetupError | None:
         """Open the tape if need be, and return the reason why it cannot be written, if any."""
         try:
-            (await self.tape()).check_in_place()
+            (await self.open()).check_in_place()
         except SetupError as error:
             return error
         except Exception as error:  # its text could quote the URL
@@ -336,30 +351,32 @@ class Recorder:
             redacting.redact_calls(batch.calls.items())
         unsaved = {sharing: sharing.unsaved() for sharing in sharings}
         notes = [note for by_key in unsaved.values() for note in by_key.values()]
+        batch.has_outlines = any(note.value is not None for note in notes)
         if len(notes) >= _ENCRYPT_OFF_LOOP_FROM:
+            batch.is_large = True
             batch.learned = await asyncio.to_thread(learned.rows, self.key, notes)
         else:
             batch.learned = learned.rows(self.key, notes)
         batch.erases_copies = bool(sharings) and time.time() >= self._erase_at
         return unsaved
 
-    def _announce(self, batch: "Batch") -> None:
+    async def _announce(self, batch: "Batch") -> None:
         for call in batch.finished:
             call.announced = True
             if call.session.listeners:
-                self._listener_queue().add(call)
+                (await self._listener_queue()).add(call)
         for observe in self.observers:
             try:
                 observe(batch)
             except Exception as error:  # the batch is on the tape, and must not count as lost
                 log.say(f"Telemetry skipped a batch ({type(error).__name__}). Please report this.")
 
-    def _listener_queue(self) -> "ListenerQueue":
+    async def _listener_queue(self) -> "ListenerQueue":
         if self._listeners is None:
+            tape = await self.tape()
             from calltape_proxy.tape.listeners import ListenerQueue
 
-            assert self._tape
-            self._listeners = ListenerQueue(self._tape, self._shutdown)
+            self._listeners = ListenerQueue(tape, self._shutdown)
         return self._listeners
 
     def _keep_or_drop(

@@ -54,8 +54,8 @@ class SharedBodies:
         return body[:cut], digest
 
     def rows(self) -> list[Row]:
-        """Return a row for each distinct body."""
-        return [{"digest": digest, "text": text} for digest, text in self._by_digest.items()]
+        """Return a row for each distinct body. They are sorted, so that two writers lock them in the same order."""
+        return [{"digest": digest, "text": text} for digest, text in sorted(self._by_digest.items())]
 
 
 def message_row(

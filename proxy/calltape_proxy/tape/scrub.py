@@ -17,6 +17,7 @@ from calltape_proxy.privacy.recall import Recall
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import learned, reader, rows, schema, seals, space, stored, task_state, upkeep
 from calltape_proxy.tape.database import Tape
+from calltape_proxy.tape.driver import driver_of
 from calltape_proxy.tape.index.storage import forget_everything
 from calltape_proxy.tape.prune import is_open
 from calltape_proxy.tape.reredact import RecordRedactor
@@ -65,7 +66,7 @@ async def scrub(tape: Tape, redactor: Redactor, *, dry_run: bool = False) -> Scr
             detail = {"records": result.records, "altered": result.altered, "sessions": result.sessions}
             await upkeep.log(tape, connection, "scrub", detail)
     async with tape.write() as connection:
-        await learned.erase_copies(connection, older_than=COPY_LIFETIME if result.open else 0)
+        await learned.erase_copies(driver_of(connection), older_than=COPY_LIFETIME if result.open else 0)
         await forget_everything(tape, connection)
     # Also when nothing changed, which finishes a scrub that was interrupted.
     await space.drop_unused_bodies(tape)
@@ -97,13 +98,15 @@ class _Scrubber:
 
     async def _scrub_terms(self, reading: AsyncConnection) -> None:
         key = self._tape.key
-        private = await task_state.private_facts(reading, key, lambda value: self._redactor.value(value) is not value)
+        private = await task_state.private_facts(
+            driver_of(reading), key, lambda value: self._redactor.value(value) is not value
+        )
         for row in private:
             self._note(_RecordId(schema.task_state.name, None, row["id"]), is_intact=True)
         if private and not self._dry_run:
             async with self._tape.write() as connection:
                 for row in private:
-                    await task_state.blank_fact(connection, key, row)
+                    await task_state.blank_fact(driver_of(connection), key, row)
 
     async def _scrub_messages(self, page: list[stored.StoredMessage]) -> None:
         key, table = self._tape.key, schema.messages

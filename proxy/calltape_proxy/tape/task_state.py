@@ -7,109 +7,117 @@ import time
 from collections import deque
 from collections.abc import Callable, Collection, Iterable
 
-from sqlalchemy import delete, or_, select, update
-from sqlalchemy.ext.asyncio import AsyncConnection
-
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.privacy.key import Key
 from calltape_proxy.tape import seals
+from calltape_proxy.tape.driver import Driver, Insert, marks
 from calltape_proxy.tape.rows import Row
-from calltape_proxy.tape.schema import call_records, grants, sessions, task_state
+
+_COLUMNS = ("id", "task", "name", "at", "value", "seal")
+_SELECT = 'SELECT id, task, name, "at", value, seal FROM task_state'
+# A round that only asks for more input is stored as `ok` too.
+_SUCCEEDED = """
+    SELECT DISTINCT s.protocol, s.service, c.name FROM call_records c JOIN sessions s ON s.id = c.session
+    WHERE s.task = ? AND c.outcome = 'ok' AND (c.details IS NULL OR c.details NOT LIKE '%"input_required"%')
+"""
+_SAME_SERVICE = """
+    SELECT other.id FROM sessions own JOIN sessions other ON other.service = own.service AND other.id <> own.id
+    WHERE own.id = ? AND other.task = ? AND other.calls > 0
+    AND (other.identity = own.identity OR other.identity IS NULL AND own.identity IS NULL) LIMIT 1
+"""
 
 
-async def add_facts(connection: AsyncConnection, key: Key, task: str, facts: Iterable[tuple[str, Json]]) -> None:
+def lock_of(task: str) -> str:
+    """Return the name of the lock under which a task's state is counted and changed."""
+    return f"task {task}"
+
+
+async def add_facts(driver: Driver, key: Key, task: str, facts: Iterable[tuple[str, Json]]) -> None:
     """Store named values. A later one replaces an earlier one of the same name."""
     now = time.time()
     rows = [_row(key, task, name, now, key.encrypt(jsontext.dump(value))) for name, value in dict(facts).items()]
-    if rows:
-        await connection.execute(task_state.insert(), rows)
+    await driver.insert(Insert("task_state"), rows)
 
 
-async def read_facts(connection: AsyncConnection, key: Key, task: str, names: Collection[str]) -> dict[str, Json]:
+async def read_facts(driver: Driver, key: Key, task: str, names: Collection[str]) -> dict[str, Json]:
     """Return the latest value of each of these names that has one. Raises SetupError if a row was edited."""
-    return {name: _value(key, row) for name, row in await _read(connection, key, task, names)}
+    return {name: _value(key, row) for name, row in await _read(driver, key, task, names)}
 
 
-async def read_places(
-    connection: AsyncConnection, key: Key, task: str, limits: dict[str, float | None]
-) -> dict[str, deque[float]]:
+async def read_places(driver: Driver, key: Key, task: str, limits: dict[str, float | None]) -> dict[str, deque[float]]:
     """Return the times of the calls that each limit counts, oldest first. A rate is given with its period."""
     counts: dict[str, deque[float]] = {name: deque() for name in limits}
     expired, now = [], time.time()
-    for name, row in await _read(connection, key, task, limits):
+    for name, row in await _read(driver, key, task, limits):
         period = limits[name]
         if period is not None and row["at"] <= now - period:
             expired.append(row["id"])
         else:
             counts[name].append(row["at"])
-    await release_places(connection, expired)
+    await release_places(driver, expired)
     return counts
 
 
-async def take_place(connection: AsyncConnection, key: Key, task: str, limit: str, at: float) -> int:
+async def take_place(driver: Driver, key: Key, task: str, limit: str, at: float) -> int:
     """Count a call in a limit, and return the id by which the place can be given back."""
-    insert = task_state.insert().values(_row(key, task, limit, at, None)).returning(task_state.c.id)
-    return int((await connection.execute(insert)).scalar_one())
+    row = _row(key, task, limit, at, None)
+    insert = 'INSERT INTO task_state (task, name, "at", seal) VALUES (?, ?, ?, ?) RETURNING id'
+    return int(await driver.scalar(insert, task, row["name"], at, row["seal"]))
 
 
-async def release_places(connection: AsyncConnection, places: Collection[int]) -> None:
+async def release_places(driver: Driver, places: Collection[int]) -> None:
     """Give back places in limits."""
     if places:
-        await connection.execute(delete(task_state).where(task_state.c.id.in_(places)))
+        await driver.run(f"DELETE FROM task_state WHERE id IN {marks(places)}", *places)
 
 
-async def succeeded_calls(connection: AsyncConnection, task: str) -> list[tuple[str, str, str]]:
+async def succeeded_calls(driver: Driver, task: str) -> list[tuple[str, str, str]]:
     """Return the protocol, the service and the name of each distinct call that succeeded in a task."""
-    calls = call_records.c
-    # A round that only asks for more input is stored as `ok` too.
-    is_whole = or_(calls.details.is_(None), ~calls.details.contains('"input_required"'))
-    query = select(sessions.c.protocol, sessions.c.service, calls.name).join(sessions, sessions.c.id == calls.session)
-    query = query.where(sessions.c.task == task, calls.outcome == "ok", is_whole).distinct()
-    return [(protocol, service, name) for protocol, service, name in await connection.execute(query)]
+    return [(protocol, service, name) for protocol, service, name in await driver.run(_SUCCEEDED, task, slow=True)]
 
 
-async def has_reconnected(connection: AsyncConnection, task: str, session: str) -> bool:
+async def has_reconnected(driver: Driver, task: str, session: str) -> bool:
     """Return whether another session of the task has made calls to this session's service."""
-    own, other = sessions.alias("own").c, sessions.c
-    is_same_service = (other.service == own.service) & other.identity.is_not_distinct_from(own.identity)
-    query = select(other.id).where(own.id == session, is_same_service, other.task == task, other.id != session)
-    return await connection.scalar(query.where(other.calls > 0).limit(1)) is not None
+    return await driver.scalar(_SAME_SERVICE, session, task) is not None
 
 
-async def drop_orphans(connection: AsyncConnection, tasks: Collection[str]) -> None:
+async def drop_orphans(driver: Driver, tasks: Collection[str]) -> None:
     """Remove the state and the grants of those of these tasks that have no session left."""
-    remaining = await connection.scalars(select(sessions.c.task).where(sessions.c.task.in_(tasks)))
-    gone = set(tasks) - set(remaining)
-    for table in (task_state, grants):
-        await connection.execute(delete(table).where(table.c.task.in_(gone)))
+    if not tasks:
+        return
+    for table in ("task_state", "grants"):
+        is_orphan = f"NOT EXISTS (SELECT id FROM sessions WHERE sessions.task = {table}.task)"
+        await driver.run(f"DELETE FROM {table} WHERE task IN {marks(tasks)} AND {is_orphan}", *tasks, slow=True)
 
 
-async def private_facts(connection: AsyncConnection, key: Key, is_private: Callable[[Json], bool]) -> list[seals.Row]:
+async def private_facts(driver: Driver, key: Key, is_private: Callable[[Json], bool]) -> list[seals.Row]:
     """Return the intact rows of the facts whose values are private."""
-    rows = (await connection.execute(select(task_state).where(task_state.c.value.is_not(None)))).mappings()
+    rows = await _select(driver, "value IS NOT NULL")
     return [row for row in rows if row["seal"] == seals.task_state(key, row) and is_private(_value(key, row))]
 
 
-async def blank_fact(connection: AsyncConnection, key: Key, row: seals.Row) -> None:
+async def blank_fact(driver: Driver, key: Key, row: seals.Row) -> None:
     """Make a term's row say that it has no source. If the row were removed, an older value would take its place."""
     blank = {**row, "value": key.encrypt(b"[]")}
-    changes = {"value": blank["value"], "seal": seals.task_state(key, blank)}
-    await connection.execute(update(task_state).where(task_state.c.id == row["id"]).values(changes))
+    update = "UPDATE task_state SET value = ?, seal = ? WHERE id = ?"
+    await driver.run(update, blank["value"], seals.task_state(key, blank), row["id"])
 
 
-async def _read(
-    connection: AsyncConnection, key: Key, task: str, names: Collection[str]
-) -> list[tuple[str, seals.Row]]:
+async def _read(driver: Driver, key: Key, task: str, names: Collection[str]) -> list[tuple[str, seals.Row]]:
     if not names:
         return []
     by_digest = {key.digest("task name", name): name for name in names}
-    query = select(task_state).where(task_state.c.task == task, task_state.c.name.in_(by_digest))
-    rows = (await connection.execute(query.order_by(task_state.c.id))).mappings().all()
+    rows = await _select(driver, f"task = ? AND name IN {marks(by_digest)}", task, *by_digest)
     if any(row["seal"] != seals.task_state(key, row) for row in rows):
         raise SetupError(f"What the tape holds of the task {task} was edited. Run `calltape verify`.")
     return [(by_digest[row["name"]], row) for row in rows]
+
+
+async def _select(driver: Driver, condition: str, *values: object) -> list[seals.Row]:
+    found = await driver.run(f"{_SELECT} WHERE {condition} ORDER BY id", *values, slow=True)
+    return [dict(zip(_COLUMNS, row, strict=True)) for row in found]
 
 
 def _value(key: Key, row: seals.Row) -> Json:

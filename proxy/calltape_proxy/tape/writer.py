@@ -2,37 +2,32 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import TYPE_CHECKING, NamedTuple
 
-from sqlalchemy import BindParameter, Executable, Insert, Table, bindparam, func, select, union_all
-from sqlalchemy.ext.asyncio import AsyncConnection
-
-from calltape_proxy.tape import joining, learned, rows, schema, seals, task_state
-from calltape_proxy.tape.bulk import BulkInsert
+from calltape_proxy.privacy.key import Key
+from calltape_proxy.tape import joining, learned, rows, seals, task_state
 from calltape_proxy.tape.database import Tape
+from calltape_proxy.tape.driver import Driver, Insert, driver_of, marks
 from calltape_proxy.tape.entries import CallEntry, Claim, Earlier, MessageEntry, RedactedMessage, SessionEntry
 from calltape_proxy.tape.rows import Row, SharedBodies
 
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncConnection
 
-def _latest_writes_query() -> Executable:
-    calls, candidates = schema.call_records.c, schema.call_records.alias("same").c
-    newest = (
-        select(candidates.fingerprint, func.max(candidates.started).label("at"))
-        .where(candidates.fingerprint.in_(bindparam("fingerprints", expanding=True)))
-        .group_by(candidates.fingerprint)
-        .subquery()
-    )
-    is_finished = calls.duration_ms.is_not(None)
-    query = select(calls.fingerprint, calls.session, calls.seq, calls.started, calls.outcome, is_finished)
-    return query.join(newest, (newest.c.fingerprint == calls.fingerprint) & (newest.c.at == calls.started))
-
-
-_LATEST_WRITES = _latest_writes_query()
-_IDS: BindParameter[Any] = bindparam("ids", expanding=True)
-_CHAINS = union_all(
-    select(schema.sessions.c.id, schema.sessions.c.chain).where(schema.sessions.c.id.in_(_IDS)),
-    select(schema.remnants.c.session, schema.remnants.c.chain).where(schema.remnants.c.session.in_(_IDS)),
-)
+_BODIES = Insert("bodies", ("digest",))
+_MESSAGES = Insert("messages")
+_CALLS = Insert("call_records", ("session", "seq"), replaces=True)
+_SESSIONS = Insert("sessions", ("id",), replaces=True)
+_FACTS = Insert("facts", ("name",), replaces=True)
+_LATEST_WRITES = """
+    SELECT c.fingerprint, c.session, c.seq, c.started, c.outcome, c.duration_ms FROM call_records c JOIN (
+        SELECT fingerprint, max(started) AS started FROM call_records WHERE fingerprint IN {0} GROUP BY fingerprint
+    ) newest ON newest.fingerprint = c.fingerprint AND newest.started = c.started
+"""
+_CHAINS = """
+    SELECT id, chain FROM sessions WHERE id IN {0} UNION ALL SELECT session, chain FROM remnants WHERE session IN {0}
+"""
+_SESSIONS_LOCK = "sessions"  # over the roll, and over which sessions are in which task
 
 
 @dataclass(slots=True)
@@ -44,7 +39,9 @@ class Batch:
     calls: dict[CallEntry, Row] = field(default_factory=dict)
     claims: dict[CallEntry, Claim] = field(default_factory=dict)
     learned: list[Row] = field(default_factory=list)
+    has_outlines: bool = False  # among the learned rows
     erases_copies: bool = False
+    is_large: bool = False
     finished: list[CallEntry] = field(default_factory=list)  # calls that have ended, each in only one batch
 
 
@@ -55,19 +52,27 @@ class _Settlement(NamedTuple):
     earlier: Earlier | None
 
 
-async def update_roll(tape: Tape, connection: AsyncConnection, session_ids: list[str]) -> None:
+async def update_roll(tape: Tape, connection: "AsyncConnection", session_ids: list[str]) -> None:
     """Update the seal over the set of sessions. Call it with each one that is added to the tape or removed from it."""
-    current = await connection.scalar(select(schema.facts.c.value).where(schema.facts.c.name == "roll"))
-    value = seals.roll(tape.key, current, session_ids)
-    insert = tape.insert(schema.facts).values(name="roll", value=value)
-    await connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"value": value}))
+    await _update_roll(driver_of(connection), tape.key, session_ids)
 
 
-async def find_earlier(connection: AsyncConnection, claims: Iterable[Claim]) -> dict[str, Earlier]:
+async def _update_roll(driver: Driver, key: Key, session_ids: list[str]) -> None:
+    current = await driver.scalar("SELECT value FROM facts WHERE name = 'roll'")
+    await driver.insert(_FACTS, [{"name": "roll", "value": seals.roll(key, current, session_ids)}])
+
+
+async def find_earlier(driver: Driver, claims: Iterable[Claim]) -> dict[str, Earlier]:
     """Return, by fingerprint, the latest identical write that ran or may have run within each claim's window."""
     since = {claim.fingerprint: claim.since for claim in claims}
-    found = await connection.execute(_LATEST_WRITES, {"fingerprints": list(since)})
-    return {row.fingerprint: Earlier(*row[1:]) for row in found if row.started >= since[row.fingerprint]}
+    if not since:
+        return {}
+    found = await driver.run(_LATEST_WRITES.format(marks(since)), *since)
+    return {
+        fingerprint: Earlier(session, seq, started, outcome, finished=duration_ms is not None)
+        for fingerprint, session, seq, started, outcome, duration_ms in found
+        if started >= since[fingerprint]
+    }
 
 
 class Writer:
@@ -76,7 +81,6 @@ class Writer:
     def __init__(self, tape: Tape) -> None:
         self._tape = tape
         self._key = tape.key
-        self._inserts: list[BulkInsert] = []
         self._unacknowledged: Batch | None = None
 
     async def write(self, batch: Batch) -> None:
@@ -85,23 +89,30 @@ class Writer:
             await self._recover(self._unacknowledged, batch)
         for session, row in batch.sessions.items():
             row.update(calls=session.stored_calls, messages=session.stored_messages, chain=session.chain)
+            joining.add_keys(self._key, session, row)
         shared = SharedBodies(self._key)
         messages = [
             self._chained_row(entry, content, batch.sessions[entry.session], shared)
             for entry, content in batch.messages
         ]
-        async with self._tape.write(timeout=0) as connection:
-            await self._check_continuity(connection, batch)
-            await joining.assign_tasks(connection, self._key, batch.sessions)
-            written = await self._write_task_changes(connection, batch)
-            settlements = await self._settle_claims(connection, batch)
+        slow = batch.is_large
+        async with self._tape.transaction(_locks(batch), timeout=0, slow=slow) as driver:
+            await self._check_continuity(driver, batch)
+            await joining.assign_tasks(driver, batch.sessions)
+            written = await self._write_task_changes(driver, batch)
+            settlements = await self._settle_claims(driver, batch)
             calls = self._call_rows(batch, settlements)
             sessions = [rows.sealed_session_row(self._key, row) for row in batch.sessions.values()]
-            await self._insert(connection, shared.rows(), messages, calls, sessions)
-            await learned.store(connection, batch.learned, erase=batch.erases_copies)
+            await driver.insert(_BODIES, shared.rows(), slow=slow)
+            await driver.insert(_MESSAGES, messages, slow=slow)
+            await driver.insert(_CALLS, calls, slow=slow)
+            await driver.insert(_SESSIONS, sessions)
             new_ids = [session.id for session in batch.sessions if not session.stored]
             if new_ids:
-                await update_roll(self._tape, connection, new_ids)
+                await _update_roll(driver, self._key, new_ids)
+            if batch.erases_copies:
+                await learned.erase_copies(driver)
+            await learned.store(driver, batch.learned, has_outlines=batch.has_outlines, slow=slow)
             self._unacknowledged = batch
         self._unacknowledged = None
         _mark_stored(batch)
@@ -119,40 +130,42 @@ class Writer:
         self._unacknowledged = None
 
     async def _was_committed(self, batch: Batch) -> bool:
-        columns = schema.sessions.c
         expected = {(row["id"], row["chain"], row["calls"]) for row in batch.sessions.values()}
         ids = [session.id for session in batch.sessions]
-        query = select(columns.id, columns.chain, columns.calls).where(columns.id.in_(ids))
-        async with self._tape.write(timeout=0) as connection:  # the lock, in case the commit is still under way
-            return set(map(tuple, await connection.execute(query))) == expected
+        if not ids:
+            return False
+        query = f"SELECT id, chain, calls FROM sessions WHERE id IN {marks(ids)}"
+        # The whole tape is locked, in case the commit is still under way.
+        async with self._tape.transaction(timeout=0) as driver:
+            return set(map(tuple, await driver.run(query, *ids))) == expected
 
-    async def _check_continuity(self, connection: AsyncConnection, batch: Batch) -> None:
+    async def _check_continuity(self, driver: Driver, batch: Batch) -> None:
         """Refuse a database that was emptied or restored: an open session is not where this proxy left it."""
         expected = {
             (session.id, session.chain) for session in batch.sessions if session.stored and session.ended is None
         }
         if expected:
-            found = await connection.execute(_CHAINS, {"ids": [id_ for id_, _ in expected]})
-            self._tape.check_in_place(has_lost_records=not expected <= set(map(tuple, found)))
+            ids = [id_ for id_, _ in expected]
+            found = await driver.run(_CHAINS.format(marks(ids)), *ids, *ids)
+            if not expected <= set(map(tuple, found)):
+                self._tape.check_in_place(has_lost_records=True)
 
-    async def _write_task_changes(
-        self, connection: AsyncConnection, batch: Batch
-    ) -> dict[SessionEntry, tuple[int, int]]:
+    async def _write_task_changes(self, driver: Driver, batch: Batch) -> dict[SessionEntry, tuple[int, int]]:
         """Return how many facts and released places of each session were written. More may be queued meanwhile."""
         written = {}
         for session, row in batch.sessions.items():
             if session.task_facts or session.released_places:
                 facts, places = list(session.task_facts), list(session.released_places)
-                await task_state.add_facts(connection, self._key, row["task"], facts)
-                await task_state.release_places(connection, places)
+                await task_state.add_facts(driver, self._key, row["task"], facts)
+                await task_state.release_places(driver, places)
                 written[session] = len(facts), len(places)
         return written
 
-    async def _settle_claims(self, connection: AsyncConnection, batch: Batch) -> dict[CallEntry, _Settlement]:
+    async def _settle_claims(self, driver: Driver, batch: Batch) -> dict[CallEntry, _Settlement]:
         """Decide which writes may be sent. Of two that race, the first in the batch is the earlier."""
         if not batch.claims:
             return {}
-        latest = await find_earlier(connection, batch.claims.values())
+        latest = await find_earlier(driver, batch.claims.values())
         settlements = {}
         for call, claim in batch.claims.items():
             earlier = latest.get(claim.fingerprint)
@@ -162,8 +175,8 @@ class Writer:
                 latest[claim.fingerprint] = Earlier(call.session.id, call.seq, call.started, "uncertain", False)
             if earlier:
                 details = batch.calls[call]["details"] or {}
-                marks = list(dict.fromkeys([*details.get("marks", ()), "repeat"]))
-                changes["details"] = {**details, "marks": marks, "repeats": earlier.reference}
+                marked = list(dict.fromkeys([*details.get("marks", ()), "repeat"]))
+                changes["details"] = {**details, "marks": marked, "repeats": earlier.reference}
             settlements[call] = _Settlement(changes, earlier)
         return settlements
 
@@ -202,25 +215,19 @@ class Writer:
             sealed.append(rows.sealed_call_row(self._key, row))
         return sealed
 
-    async def _insert(
-        self, connection: AsyncConnection, bodies: list[Row], messages: list[Row], calls: list[Row], sessions: list[Row]
-    ) -> None:
-        if not self._inserts:
-            statements = (
-                self._tape.insert(schema.bodies).on_conflict_do_nothing(),
-                schema.messages.insert(),
-                self._upsert(schema.call_records, "session", "seq"),
-                self._upsert(schema.sessions, "id"),
-            )
-            self._inserts = [BulkInsert(statement, connection.dialect) for statement in statements]
-        driver = (await connection.get_raw_connection()).driver_connection
-        for insert, table_rows in zip(self._inserts, (bodies, messages, calls, sessions), strict=True):
-            await insert.run(driver, table_rows)
 
-    def _upsert(self, table: Table, *keys: str) -> Insert:
-        insert = self._tape.insert(table)
-        updated = [column.name for column in table.c if column.name not in (*keys, "id")]
-        return insert.on_conflict_do_update(index_elements=keys, set_={name: insert.excluded[name] for name in updated})
+def _locks(batch: Batch) -> set[str]:
+    """Return what no other proxy may change until the batch is committed.
+
+    A session's rows and seals need no lock, since only its own proxy adds to them.
+    """
+    locks = {claim.fingerprint for claim in batch.claims.values()}
+    for session, row in batch.sessions.items():
+        if not session.stored or row["task"] is None:
+            locks.add(_SESSIONS_LOCK)
+        if session.task and (session.task_facts or session.released_places):
+            locks.add(task_state.lock_of(session.task))
+    return locks
 
 
 def _may_be_sent(claim: Claim, earlier: Earlier | None) -> bool:

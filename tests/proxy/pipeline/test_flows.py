@@ -143,8 +143,8 @@ async def test_a_value_is_followed_after_its_copy_is_erased_and_among_thousands(
     await crm.call("get", data={"password": PASSWORD})
     await crm.call("all", data={"rows": [{"token": f"k{n * 7919:09}-zq"} for n in range(4200)]})
     await crm.call("get", data={"password": "the-latest-0ne"})
-    async with (await crm.recorder.tape()).write() as connection:
-        await learned.erase_copies(connection, older_than=0)
+    async with (await crm.recorder.tape()).transaction() as driver:
+        await learned.erase_copies(driver, older_than=0)
     mail = proxy("mail", DENY)
     for body in (f"it is {PASSWORD}.", "(k000000000-zq)", "k000000001-zq"):
         await mail.call("send", {"body": body})

@@ -10,7 +10,7 @@ from sqlalchemy import inspect
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.privacy.key import Key
-from calltape_proxy.tape import database, reader
+from calltape_proxy.tape import database, engines, reader
 from calltape_proxy.tape.database import Tape, open_tape
 from calltape_proxy.tape.failures import TapeUnavailable
 from calltape_proxy.tape.location import Location
@@ -37,7 +37,7 @@ async def test_the_migrations_make_what_a_new_tape_is(tape, tmp_path):
     other = Tape(Location.of(tmp_path / "migrated.db" if tape.is_sqlite else postgres.server().database()))
     try:
         async with other.write() as migrated, tape.connect() as created:
-            await migrated.run_sync(database.migrate)
+            await migrated.run_sync(engines.migrate)
             assert await migrated.run_sync(shape) == await created.run_sync(shape)
     finally:
         await other.close()
@@ -143,12 +143,12 @@ async def test_the_documented_queries(recorder, tape):
 
 @pytest.mark.parametrize("landed", [True, False])
 async def test_recording_goes_on_whole_after_a_commit_that_was_not_acknowledged(recorder, tape, monkeypatch, landed):
-    write = tape.write
+    transaction = tape.transaction
 
     @contextlib.asynccontextmanager
-    async def cut_off(timeout):
-        async with write(timeout) as connection:
-            yield connection
+    async def cut_off(*arguments, **options):
+        async with transaction(*arguments, **options) as driver:
+            yield driver
             if not landed:
                 raise TapeUnavailable("The connection was lost.")
         raise TapeUnavailable("The connection was lost.")
@@ -157,7 +157,7 @@ async def test_recording_goes_on_whole_after_a_commit_that_was_not_acknowledged(
     answer = talk.exchange
 
     async def answer_as_the_tape_fails(message, emit):
-        monkeypatch.setattr(tape, "write", cut_off)
+        monkeypatch.setattr(tape, "transaction", cut_off)
         await answer(message, emit)
         monkeypatch.undo()
 
