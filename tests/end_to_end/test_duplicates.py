@@ -35,9 +35,13 @@ def test_a_lost_reply_and_a_retry_book_twice_unless_duplicates_are_blocked(ws, s
 
 def test_of_writes_that_race_across_proxies_one_goes_out(ws, ledger):
     ws.configure({"tools": {"book": {"duplicates": "block", "duplicate_ignore": ["/key"]}}})
+    ws.env["PYTHONPROFILEIMPORTTIME"] = "1"
     agents = [ws.agent("proxy", *ledger.target) for _ in range(3)]
     for n, agent in enumerate(agents):
         agent.call("book", warm=n)
+        # Making the tape and committing a write need no SQLAlchemy, which would double a proxy's memory.
+        eventually(lambda agent=agent: "tape.joining" in agent.stderr)
+        assert "sqlalchemy" not in agent.stderr
     spellings = [{"a": 1, "b": 2, "key": "x"}, {"b": 2.0, "a": 1, "key": "y"}]
     calls = [(agent, agent.start_call("book", **arguments, seconds=0.3)) for agent in agents for arguments in spellings]
     assert sorted(outcome(agent.reply(id_)["result"]) for agent, id_ in calls) == ["duplicate"] * 5 + ["ok"]

@@ -7,7 +7,7 @@ import pytest
 from tests.bench.console import pages
 from tests.support import postgres
 from tests.support.model import ScriptedModel, call
-from tests.support.processes import HOTEL, eventually
+from tests.support.processes import HOTEL, eventually, outcome
 
 
 @pytest.fixture
@@ -64,6 +64,23 @@ def test_two_proxies_share_holds_and_duplicates_and_the_commands_work(team, hote
         assert expected in done.stdout
         said += done.stdout + done.stderr
     assert postgres.PASSWORD not in said + (team.folder / "two.jsonl").read_text()
+
+
+def test_three_proxies_race_and_each_write_and_each_place_in_a_limit_is_taken_once(team, ledger):
+    limit = {"tool": "confirm", "action": "allow", "limit": 7, "scope": "task"}
+    rules = [limit, {"tool": "confirm", "action": "deny"}]
+    team.configure({"tools": {"book": {"duplicates": "block"}}, "rules": rules})
+    agents = [team.agent("proxy", "--session", "trip", *ledger.target) for _ in range(3)]
+    for agent in agents:
+        agent.call("book", warm=agent.popen.pid)
+    booking = [(agent, agent.start_call("book", room=room)) for room in range(40) for agent in agents]
+    confirming = [(agent, agent.start_call("confirm", n=n)) for n in range(5) for agent in agents]
+    for calls, expected in ((booking, 40), (confirming, 7)):
+        assert [outcome(agent.reply(id_)["result"]) for agent, id_ in calls].count("ok") == expected
+    assert sorted(call["room"] for call in ledger.calls() if "room" in call) == list(range(40))
+    assert len(ledger.calls("confirm")) == 7
+    assert [agent.close() for agent in agents] == [0, 0, 0]
+    assert "3 sessions" in team.run("verify").stdout
 
 
 def test_a_recording_is_played_back_rerun_scored_and_shown(team, hotel):
