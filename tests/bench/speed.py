@@ -1,4 +1,7 @@
-"""A direct connection, calltape and the peers, in turn for five rounds. Each figure is the median of the rounds."""
+"""A direct connection, calltape and the peers, in turn for five rounds. Each figure is the median of the rounds.
+
+There are two reads of about 1 KB, each with a new email: a list of rooms, and five rows with millisecond timestamps.
+"""
 
 import shutil
 import sqlite3
@@ -19,13 +22,16 @@ ROUNDS = 5
 MEASURES = {
     "HTTP 1 KB, median ms": 5,
     "HTTP 1 KB, p99 ms": None,
-    "HTTP write, median ms": None,
-    "stdio 1 KB, median ms": 5,
+    "HTTP rows, median ms": 5,
+    "HTTP write, median ms": 1,
+    "stdio 1 KB, median ms": 7,
     "stdio 1 KB, p99 ms": None,
+    "stdio rows, median ms": 7,
     "stdio write, median ms": None,
     "stdio 1 MB, median ms": 10,
     "first reply on stdio, ms": 2,
     "HTTP calls a second": 6,
+    "HTTP row calls a second": 6,
     "HTTP writes a second": None,
 }
 
@@ -69,12 +75,14 @@ def on_stdio(command, options):
         first = (time.perf_counter() - start) * 1000
         load.shake_hands(client, load.OPENING[1:])
         load.latencies(client, 20, "save")  # by its reply, everything is loaded
-        small, writes = load.latencies(client, 2000), load.latencies(client, 200, "save")
-        large = load.latencies(client, 15, size=1 << 20)
+        small, rows = load.latencies(client, 2000), load.latencies(client, 1000, "search")
+        writes = load.latencies(client, 200, "save")
+        large = load.latencies(client, 9, size=1 << 20)
     return {
         "first reply on stdio, ms": first,
         "stdio 1 KB, median ms": statistics.median(small),
         "stdio 1 KB, p99 ms": small[len(small) * 99 // 100],
+        "stdio rows, median ms": statistics.median(rows),
         "stdio write, median ms": statistics.median(writes),
         "stdio 1 MB, median ms": statistics.median(large),
     }
@@ -83,13 +91,16 @@ def on_stdio(command, options):
 def on_http(port):
     client = load.shake_hands(load.HttpClient(port))
     load.latencies(client, 20, "save")
-    small, writes = load.latencies(client, 1000), load.latencies(client, 200, "save")
+    small, rows = load.latencies(client, 1000), load.latencies(client, 1000, "search")
+    writes = load.latencies(client, 200, "save")
     client.socket.close()
     return {
         "HTTP 1 KB, median ms": statistics.median(small),
         "HTTP 1 KB, p99 ms": small[len(small) * 99 // 100],
+        "HTTP rows, median ms": statistics.median(rows),
         "HTTP write, median ms": statistics.median(writes),
-        "HTTP calls a second": load.throughput(port, seconds=3),
+        "HTTP calls a second": load.throughput(port, seconds=2),
+        "HTTP row calls a second": load.throughput(port, seconds=2, tool="search"),
         "HTTP writes a second": load.throughput(port, seconds=1, tool="save"),
     }
 
@@ -113,7 +124,7 @@ def check_tape(workspace):
     """Speed must not come from recording or scanning less."""
     with sqlite3.connect(workspace.tape) as tape:
         calls, redacted = tape.execute("SELECT count(*), sum(result LIKE '%[private:email:%') FROM calls").fetchone()
-    assert calls == redacted > 3455 and b"@example.org" not in workspace.stored_bytes(), (calls, redacted)
+    assert calls == redacted > 5449 and b"@example.org" not in workspace.stored_bytes(), (calls, redacted)
 
 
 def report(medians):
