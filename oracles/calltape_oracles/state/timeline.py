@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import Protocol
 
 from calltape_oracles.inference.times import is_clock
-from calltape_oracles.state.changes import Change, changes
+from calltape_oracles.state.changes import Change, changes, rows_of
 from calltape_oracles.state.sources import Unreadable
 from calltape_proxy.model.jsontext import Json, as_text
 from calltape_proxy.values import pointer
@@ -72,6 +72,25 @@ class Timeline:
     def net_changes(self) -> list[Change]:
         """Return the changes from the first reading to the last."""
         return self.changes(self.readings[0].value, self.readings[-1].value)
+
+    def undone_changes(self) -> list[Change]:
+        """Return what `net_changes` cannot show: rows that came and went, and values that left and came back.
+
+        A row is given as it was last seen, so it does not matter at which reading a slow write first showed.
+        """
+        first = self.readings[0]
+        history: dict[str, list[Change]] = {}
+        for before, after in pairwise(reading for reading in self.readings if not reading.problem):
+            for change in self.changes(before.value, after.value):
+                history.setdefault(change.at, []).append(change)
+        undone = []
+        for at, moves in history.items():
+            removed = [row for change in moves if not change.added for row in change.removed]
+            if rows := [row for row in removed if row not in rows_of(first.at(at))]:
+                undone.append(Change(at, added=rows))
+            if not any(change.has_rows for change in moves) and moves[0].before == moves[-1].after:
+                undone += [Change(at, moves[0].before, change.before) for change in moves[1:]]
+        return undone
 
     def span(self, step: str | None) -> tuple[Reading, Reading]:
         """Return the readings before and after a step, or the first and the last if no step is given."""

@@ -132,7 +132,7 @@ def unobservable(call: Call, *, has_state: bool) -> Unjudged:
 def bare(step: Step, **changes: Json) -> Step:
     """Return a step that sends the same, and accepts any reply."""
     nothing = dict.fromkeys(("expect", "text", "error", "status", "within", "app"))
-    return replace(step, **{**nothing, "outcome": ANY_OUTCOME, "watch": False, **changes})
+    return replace(step, **{**nothing, "outcome": ANY_OUTCOME, **changes})
 
 
 def variant(call: Call, label: str, **changes: Json) -> Step:

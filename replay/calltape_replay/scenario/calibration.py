@@ -27,7 +27,7 @@ from calltape_replay.scenario.scenario_run import ScenarioRun
 from calltape_replay.scenario.snapshot_verdicts import check_id
 from calltape_replay.scenario.snapshots import revising, samples, views
 from calltape_replay.scenario.snapshots.comparing import Difference, compare
-from calltape_replay.scenario.snapshots.format import Snapshot, pointer_of
+from calltape_replay.scenario.snapshots.format import STATE, UNDONE, Snapshot, pointer_of
 from calltape_replay.scenario.snapshots.learning import FIRST_RUN, Journey, learn
 from calltape_replay.scenario.snapshots.observing import Run, stored_run
 from calltape_replay.scenario.snapshots.samples import Sample
@@ -128,6 +128,7 @@ class Calibration:
             return result, False
 
         old = self.plan.file.scenario.snapshot
+        unsteady = self._leave_out_undone_changes(old)
         found = [[each for each in compare(old, seen) if revising.is_change(each)] for seen, _ in self._done]
         changes = self._changes(found, is_draft=not old.runs)
         declined = {change.cause for change in changes if old.runs and review and not review(change)}
@@ -149,6 +150,10 @@ class Calibration:
         result.differences = [change for change in changes if change.cause in declined]
         result.stored = [change for change in changes if change.cause not in declined]
         result.notes = [last_run.redactor.text(remark) for remark in (*self._repairs.remarks, *self._summary(snapshot))]
+        result.notes += [
+            f"What later steps undo in the state '{source}' differed between runs, so it is not checked."
+            for source in unsteady
+        ]
         result.notes += scoring.summary(load_scenario(self.plan.file.path).scenario)
         still_failing = {check_id(change.step) for change in result.differences if change.fails}
         result.checks = [_as_stored(check, last_run, still_failing) for check in result.checks]
@@ -163,6 +168,23 @@ class Calibration:
             if len(ends) > 1:
                 return step
         return None
+
+    def _leave_out_undone_changes(self, old: Snapshot) -> list[str]:
+        """Keep a source's undone changes only if each run had as many. Return the sources for which they differed.
+
+        What lives only for a moment, such as a job in a queue, is seen in some runs and not in others.
+        """
+        unsteady = []
+        for source in self.plan.file.scenario.state:
+            name = STATE + source + UNDONE
+            changes = [seen.views[name]["changes"] for seen, _ in self._done]
+            counts = {tuple(len(change.get("added", ())) for change in in_run) for in_run in changes}
+            if len(counts) > 1:
+                unsteady.append(source)
+            if len(counts) > 1 or not (any(changes) or name in old.entries):
+                for seen, _ in self._done:
+                    del seen.views[name], seen.redacted[name]
+        return unsteady
 
     def _views_of(self, name: str) -> list[Json]:
         return [seen.shown(name) for seen, _ in self._done]

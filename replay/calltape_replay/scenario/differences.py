@@ -13,7 +13,7 @@ from calltape_proxy.values import pointer
 from calltape_proxy.values.pointer import MISSING
 from calltape_replay.scenario.snapshots import rows, views
 from calltape_replay.scenario.snapshots.comparing import Difference
-from calltape_replay.scenario.snapshots.format import STATE
+from calltape_replay.scenario.snapshots.format import STATE, UNDONE
 
 _MAX_VALUE_LENGTH = 160
 _MAX_LINE_LENGTH = 400
@@ -53,15 +53,12 @@ def findings(differences: Iterable[Difference], calls: dict[str, str], redact: C
         if key in found:
             found[key].places += 1
             continue
-        subject = f"the reply to {call}"
-        if difference.name not in calls:
-            subject = f"the changes to the state '{difference.name.removeprefix(STATE)}'"
         found[key] = Finding(
             step=difference.name,
             path=redact(pointer.join(difference.path)),
             change=difference.kind,
             fails=difference.fails,
-            detail=redact(f"In {subject}, {_describe(difference)}"),
+            detail=redact(f"In {_subject(difference.name, calls)}, {_describe(difference)}"),
             diff=[redact(line) for line in _diff(difference)],
             cause=cause,
         )
@@ -97,10 +94,20 @@ def cause_of(difference: Difference, call: str) -> str:
     return f"{cause} {rows.rough_shape(row)[:_CONTEXT] if isinstance(row, str) else ''}"
 
 
+def _subject(name: str, calls: dict[str, str]) -> str:
+    if name in calls:
+        return f"the reply to {calls[name]}"
+    source = name.removeprefix(STATE)
+    if source.endswith(UNDONE):
+        return f"the changes to the state '{source.removesuffix(UNDONE)}' that later steps undo"
+    return f"the changes to the state '{source}'"
+
+
 def _describe(difference: Difference) -> str:
     path, expected, actual = difference.path, difference.expected, difference.actual
-    place = _place(path, difference.at)
-    whole = _place(path[:-1], difference.at) if len(path) > 1 else ""
+    span = "the change" if difference.name.endswith(UNDONE) else "the run"
+    place = _place(path, difference.at, span)
+    whole = _place(path[:-1], difference.at, span) if len(path) > 1 else ""
     if path[0] == "changes" and difference.kind == "added" and path[2:] in (("added",), ("removed",)):
         return f"{difference.at} also {'gained' if path[2] == 'added' else 'lost'} rows: {_brief(actual)}"
     if path[0] == "changes" and len(path) == 2 and difference.kind in ("lost", "gained"):
@@ -138,9 +145,9 @@ def _is_line(path: pointer.Path) -> bool:
     return path[:-1] == ("text",) or path[-2:-1] == (views.LINES,)
 
 
-def _place(path: pointer.Path, at: str = "") -> str:
+def _place(path: pointer.Path, at: str = "", span: str = "") -> str:
     if at and len(path) > 2:
-        return _place_in_change(at, path[2], path[3:])
+        return _place_in_change(at, path[2], path[3:], span)
     if _is_line(path) and isinstance(path[-1], int):
         return f"line {path[-1] + 1} of {_place(path[:-1])}"
     part, *rest = [step for step in path if step not in views.WRAPPERS]
@@ -153,8 +160,8 @@ def _place(path: pointer.Path, at: str = "") -> str:
     return pointer.join(rest if part == "data" else [part, *rest])
 
 
-def _place_in_change(at: str, side: str | int, rest: pointer.Path) -> str:
-    subject = {"added": at, "removed": f"what was removed from {at}"}.get(str(side), f"{at} {side} the run")
+def _place_in_change(at: str, side: str | int, rest: pointer.Path, span: str) -> str:
+    subject = {"added": at, "removed": f"what was removed from {at}"}.get(str(side), f"{at} {side} {span}")
     if not rest:
         return subject
     if side == "added":

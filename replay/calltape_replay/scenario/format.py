@@ -52,7 +52,6 @@ class Step(Section, frozen=True):
     at_once: Annotated[int, Meta(ge=1, le=100)] = 1  # sends this many copies together; a success among them is judged
     anonymous: bool = False  # without the service's configured credentials; a refused handshake counts as an error
     optional: bool = False  # passed over if a value that it needs is missing
-    watch: bool = False  # what it changes in the state is stored in the snapshot, apart from the run's net changes
     must_answer: bool = False  # a call that gets no reply fails, where it would be `unknown`
 
 

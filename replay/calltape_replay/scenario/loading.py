@@ -169,8 +169,6 @@ def _problems(scenario: Scenario, ids: list[str]) -> Problems:
     for index, step in enumerate(scenario.steps):
         if step.id and ids[index] != step.id:
             yield ("steps", index, "id"), f"repeats '{step.id}'. Give each step an id of its own."
-        if step.watch and not (scenario.version > 1 and scenario.state):
-            yield ("steps", index, "watch"), "needs `version: 2` and a `state` to watch."
         yield from _step_problems(step, ("steps", index), earlier)
         earlier[ids[index]] = None
     for name, read in scenario.reads.items():

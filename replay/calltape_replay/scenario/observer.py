@@ -1,7 +1,7 @@
 """Turns a live run's replies and changes of state into what a snapshot is compared with, or learned from."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from calltape_oracles.redacting_matcher import RedactingMatcher
@@ -20,7 +20,7 @@ from calltape_replay.scenario.snapshots import views
 from calltape_replay.scenario.snapshots.clock import Window
 from calltape_replay.scenario.snapshots.comparing import compare
 from calltape_replay.scenario.snapshots.drafting import literal_strings
-from calltape_replay.scenario.snapshots.format import STATE, Snapshot, watch_entry
+from calltape_replay.scenario.snapshots.format import STATE, UNDONE, Snapshot
 from calltape_replay.scenario.snapshots.observing import Run
 
 _DIRECTORIES = ("folder", "root")
@@ -62,8 +62,8 @@ class Observer:
         differences = compare(self.snapshot, self.run({}))
         return not any(difference.fails for difference in differences if difference.name == step)
 
-    def run(self, timelines: Mapping[str, Timeline]) -> Run:
-        """Return all that has been seen, with the changes to these state sources."""
+    def run(self, timelines: Mapping[str, Timeline], undone: Collection[str] = ()) -> Run:
+        """Return all that has been seen, with the changes to these sources, and the undone ones of those named."""
         redactor = self.matcher.redactor
         run = Run({}, Window(self.started, time.time()), self._given())
         run.sent = literal_strings([step.arguments for step in self.steps])
@@ -79,9 +79,8 @@ class Observer:
             self._add_view(run, name, real, views.reply_view(call.outcome, hidden, emptied))
         for name, timeline in timelines.items():
             self._add_changes(run, STATE + name, timeline.net_changes())
-            for step in self.steps:
-                if step.watch and step.id in self._replies:
-                    self._add_changes(run, watch_entry(name, step.id), timeline.changes_during(step.id))
+            if name in undone:
+                self._add_changes(run, STATE + name + UNDONE, timeline.undone_changes())
         return run
 
     def _add_changes(self, run: Run, name: str, changes: list[Change]) -> None:

@@ -76,7 +76,7 @@ class Primer:
         if on_trial:
             added = [replace(step, outcome=["ok", "error"]) for step in added]
         index = steps.index(self.write)
-        return [*steps[:index], *added, replace(self.write, watch=self.read is None), *steps[index + 1 :]]
+        return [*steps[:index], *added, *steps[index:]]
 
     def took_effect(self, trial: ScenarioRun) -> bool:
         """Return whether a trial showed the recorded write replace one of the other values with its own."""

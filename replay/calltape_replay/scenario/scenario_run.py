@@ -44,6 +44,7 @@ from calltape_replay.scenario.references import References, Unresolved
 from calltape_replay.scenario.report import ScenarioResult, StoredCheck, state_of
 from calltape_replay.scenario.run_context import RunContext
 from calltape_replay.scenario.snapshot_verdicts import SnapshotVerdicts, remarks
+from calltape_replay.scenario.snapshots.format import UNDONE
 from calltape_replay.scenario.snapshots.observing import Run
 from calltape_replay.scenario.snapshots.samples import SUFFIX
 from calltape_replay.scenario.stand_ins import StandIns
@@ -307,7 +308,7 @@ class ScenarioRun:
         timelines = self._context.timelines
         # A script that stopped has not made its changes, which would only repeat its failure.
         readable = {name: each for name, each in timelines.items() if not (reading_problem(each) or self.halted)}
-        self.observed = observer.run(readable)
+        self.observed = observer.run(readable, self._sources_with_undone_changes())
         verdicts = SnapshotVerdicts(self._scenario, self.observed, self.redactor, strict=self._options.strict)
         checks = verdicts.applied_to(checks, self.halted)
         self._differences, self.snapshot_checks = verdicts.findings, verdicts.check_ids
@@ -317,6 +318,12 @@ class ScenarioRun:
             unstated = (step for step in self._scenario.steps if not states_outcome(step))
             self.snapshot_checks |= {f"step:{step.id}" for step in unstated}
         return checks
+
+    def _sources_with_undone_changes(self) -> list[str]:
+        if self._options.is_driven:  # an agent may take another way to the same end
+            return []
+        stored = self._scenario.snapshot.state
+        return [name for name in self._scenario.state if self._options.update or name + UNDONE in stored]
 
     @property
     def _needs_exposures(self) -> bool:

@@ -14,7 +14,7 @@ from calltape_replay.scenario.format import Scenario, Step
 from calltape_replay.scenario.loading import STEP_MATCHERS
 from calltape_replay.scenario.snapshots.comparing import compare
 from calltape_replay.scenario.snapshots.drafting import guesses
-from calltape_replay.scenario.snapshots.format import STATE, Snapshot, watch_entry
+from calltape_replay.scenario.snapshots.format import STATE, Snapshot
 from calltape_replay.scenario.snapshots.observing import Run
 from calltape_replay.scenario.snapshots.revising import reverted
 
@@ -42,7 +42,6 @@ class SnapshotVerdicts:
         self._scenario = scenario
         self._run = run
         self._steps = {step.id: step for step in scenario.steps}
-        self._watched = [step.id for step in scenario.steps if step.watch]
         # Such as a file that was upgraded and not yet calibrated, which keeps the verdict that it had.
         has_own_checks = scenario.checks or scenario.changes or any(map(_expects_something, scenario.steps))
         self._is_judged_by_hand = bool(has_own_checks) and not scenario.snapshot.replies
@@ -95,9 +94,6 @@ class SnapshotVerdicts:
             if own and own.verdict == "fail":
                 details.insert(0, own.detail)
             return Check(id_, "fail", " ".join(details), "service")
-        is_watch = any(name == watch_entry(source, step) for source in self._scenario.state for step in self._watched)
-        if is_watch and name not in self._scenario.snapshot.entries:
-            return Check(id_, "unknown", f"Nothing is expected of {name} yet. Run with --update on a good build.")
         if name in self._scenario.snapshot.replies or own is None or own.verdict != "pass":
             return None
         step = self._steps.get(name)

@@ -91,7 +91,7 @@ def _step_edits(
         if new.id in copies:  # it is copied as it was written, so that a `${NAME}` stays a variable
             sections = {fold(key): section for key, section in aliases.normalized(document).value.items()}
             yield Edit(("steps", index), sections["steps"][position] | {"id": new.id}, inserts=True)
-        for key in (*SENT, "expect", "text", "error", "watch"):
+        for key in (*SENT, "expect", "text", "error"):
             yield from _edits(getattr(old, key), getattr(new, key), ("steps", index, key))
 
 

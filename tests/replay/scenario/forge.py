@@ -57,6 +57,14 @@ class Forge:
                 return 200, {}
             case "GET", ["newest-issue"]:
                 return 200, {"open": self.issues[-1]["open"]}
+            case "POST", ["repos", "docs", "star" | "unstar" as verb]:
+                step = 0 if "stars-ignored" in self.flaws else 2 if "stars-twice" in self.flaws else 1
+                self.repos[0]["stars"] += step if verb == "star" else -step
+                if "stray-job" in self.flaws and len(self.requests) % 4 == 1:  # in every other run
+                    self.log.append("counting")
+                elif "counting" in self.log:
+                    self.log.remove("counting")
+                return 200, {}
             case "DELETE", ["repos", name]:
                 self.repos = [repo for repo in self.repos if repo["name"] != name]
                 return 200, {}
@@ -86,7 +94,7 @@ class Forge:
         if any(repo["name"] == body["name"] for repo in self.repos):
             return 409, {"message": "A repository with the same name already exists."}
         repo = {"id": len(self.repos) + 1, **body, "stars": 0, "created": datetime.now(UTC).isoformat()}
-        self.repos.append(repo)
+        self.repos.append(repo | {"title": ""} if "title-not-stored" in self.flaws else repo)
         self.log += [f"created {repo['id']}"] * (2 if "logs-twice" in self.flaws else 1)
         return 201, self._shown(repo)
 

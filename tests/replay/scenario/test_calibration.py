@@ -184,6 +184,32 @@ def test_a_dropped_write_of_what_the_recording_left_is_caught(project, forge, mo
     assert project.calibrate().text == before
 
 
+def star_and_unstar(http):
+    http.post("/repos/docs/star")
+    http.post("/repos/docs/unstar")
+
+
+def test_a_write_that_a_later_step_undoes_is_checked_all_the_same(project):
+    def journey(http):
+        star_and_unstar(http)
+        http.post("/repos", json={"name": "trial", "title": "Scratch"})
+        http.delete("/repos/trial")
+
+    project.record(journey, state="/state").calibrate()
+    assert project.run(runs=2, strict=True) == 0, project.said
+    for flaw in ("stars-ignored", "title-not-stored", "stars-twice"):
+        assert project.run(flaw) == 1, flaw
+    assert "that later steps undo, /repos/id=1/stars after the change is 5; expected 4" in project.said
+    before = project.text
+    assert project.calibrate().text == before
+
+
+def test_what_only_some_runs_see_for_a_moment_fails_no_good_build(project):
+    project.record(star_and_unstar, state="/state").calibrate("stray-job")
+    assert "differed between runs, so it is not checked" in project.said
+    assert project.run("stray-job", runs=2, strict=True) == 0, project.said
+
+
 def close_an_issue(http):
     number = http.post("/issues", json={"title": "Typo"}).json()["number"]
     http.post(f"/issues/{number}/close")

@@ -14,7 +14,7 @@ from calltape_replay.scenario.coverage.offline import OfflineJudge
 from calltape_replay.scenario.format import Scenario
 from calltape_replay.scenario.loading import STEP_MATCHERS
 from calltape_replay.scenario.snapshots.comparing import Difference
-from calltape_replay.scenario.snapshots.format import STATE, Reply, Snapshot, Variation, pointer_of, watch_entry
+from calltape_replay.scenario.snapshots.format import STATE, UNDONE, Reply, Snapshot, Variation, pointer_of
 
 BUDGET = 1_000_000  # comparisons of one value, for one scenario
 _UPDATE_BUDGET = 100_000
@@ -60,8 +60,8 @@ def score(scenario: Scenario, budget: int | None = BUDGET) -> tuple[Score, list[
         return result, []
 
     names = [step.id or "" for step in scenario.steps] + [STATE + name for name in scenario.state]
-    names += [watch_entry(name, step.id) for step in scenario.steps if step.watch for name in scenario.state]
     entries = scenario.snapshot.entries
+    names += [STATE + name + UNDONE for name in scenario.state if STATE + name + UNDONE in entries]
     result.unmeasured_steps = [name for name in names if name not in entries]
     result.checks_nothing = [
         step.id or ""

@@ -9,11 +9,7 @@ from calltape_proxy.values import pointer
 
 PARTS = ("outcome", "status", "structured", "data", "text", "error", "blocks", "headers", "changes")
 STATE = "state:"  # before a source's name, where replies and state are kept under one set of names
-
-
-def watch_entry(source: str, step: str | None) -> str:
-    """Return the name under which a snapshot has what one watched step changed in a state source."""
-    return f"{STATE}{source} during {step}"
+UNDONE = " (undone)"  # after a source's name, for the changes that a later step of the run takes back
 
 
 def location_of(path: pointer.Path) -> str:
