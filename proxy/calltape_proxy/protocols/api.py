@@ -101,6 +101,7 @@ def read_request(body: Message) -> ApiRequest:
     message = ApiRequest(body.raw, _request_value(name, arguments, http), head)
     message.parse_error = parse_error
     message.packed = body.packed
+    message.upload = body.upload
     return message
 
 
@@ -111,7 +112,7 @@ def _request_parse_error(body: Message, head: Head, query: dict[str, Any], field
     for key, value in query.items():
         if key in fields and jsontext.as_text(fields[key]) != jsontext.as_text(value):
             return ParseError("gives one field two values, in the query and in the body")
-    if is_json or "json" in head.media_type or body.packed:
+    if is_json or "json" in head.media_type or body.packed or body.upload:
         return body.parse_error
     return None  # a body of another type need not be JSON
 

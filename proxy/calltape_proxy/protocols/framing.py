@@ -373,20 +373,36 @@ def write_request(head: Head, target: str, headers: Headers, body: bytes) -> byt
 
     Raises ValueError for text that would change its structure.
     """
-    if not _TARGET.fullmatch(target):
-        raise ValueError("a header or the path holds a control character")
     length = str(len(body))
     if head.trailers:
         headers = [pair for pair in headers if pair[0] != "content-length"] + [("transfer-encoding", "chunked")]
-        body = chunk(body) + _request_bytes(["0", *_lines(head.trailers, head.spelling)])
+        body = chunk(body) + last_request_chunk(head.trailers, head.spelling)
     elif head.get("content-length") is not None:
         if len(head.spelling) < len(head.headers) or ("content-length", length) not in headers:
             headers = Head(headers).having({"content-length": length}).headers
     elif body or head.chunked or (not head.version and head.method in ("POST", "PUT", "PATCH")):
         headers = [*headers, ("content-length", length)]
+    return _request_head(head, target, headers) + body
+
+
+def write_upload_head(head: Head, target: str, headers: Headers) -> bytes:
+    """Return the start of a request whose body follows, framed as it was when it came. Raises ValueError."""
+    length = _content_length(head, repeats=True)
+    framed = {"transfer-encoding": "chunked"} if head.chunked else {"content-length": str(length)}
+    return _request_head(head, target, Head(headers).having(framed).headers)
+
+
+def last_request_chunk(trailers: Sequence[tuple[str, str]], spelling: Mapping[str, str]) -> bytes:
+    """Return the end of a chunked request, with its trailers."""
+    return _request_bytes(["0", *_lines(trailers, spelling)])
+
+
+def _request_head(head: Head, target: str, headers: Headers) -> bytes:
+    if not _TARGET.fullmatch(target):
+        raise ValueError("a header or the path holds a control character")
     # A server treats an HTTP/1.0 client differently, as by not compressing for it.
     request_line = f"{head.method} {target} HTTP/{head.version or '1.1'}"
-    return _request_bytes([request_line, *_lines(headers, head.spelling)]) + body
+    return _request_bytes([request_line, *_lines(headers, head.spelling)])
 
 
 def write_response_head(head: Head, headers: Headers) -> bytes:

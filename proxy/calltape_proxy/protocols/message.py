@@ -1,6 +1,6 @@
 """What travels between an agent and a service: the bytes as they came, and a parsed copy."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, Final, Literal, NamedTuple, Self
 
@@ -108,6 +108,12 @@ class Tunnel(Struct):
     stream: Any  # a transport's own type, which the layers between two transports pass on untouched
 
 
+class Upload(Struct):
+    """A request's body that is still arriving, framed as its head says. Reading it may raise ServiceError."""
+
+    pieces: AsyncIterator[bytes]
+
+
 class ParseError(NamedTuple):
     """Why a message's bytes and its parsed value may not say the same. Code reads `kind`, and people read `text`."""
 
@@ -122,7 +128,7 @@ class Message:
     """One JSON-RPC message or batch, or one HTTP body.
 
     `raw` and `value` never change, so use `edited` for other content. The transport or step that is passing a message
-    on may set its `head`, `parse_error`, `packed`, `repeatable` and `streamed`.
+    on may set its `head`, `parse_error`, `packed`, `repeatable`, `streamed` and `upload`.
     """
 
     __slots__ = (
@@ -137,6 +143,7 @@ class Message:
         "repeatable",
         "result",
         "streamed",
+        "upload",
         "value",
     )
 
@@ -149,6 +156,7 @@ class Message:
         self.packed: tuple[str, bytes] | None = None  # the content coding, and the body as it arrived
         self.repeatable = False  # safe to send again on a connection that turns out to be dead
         self.streamed = False  # already sent on in pieces; this copy is for the tape
+        self.upload: Upload | None = None  # the body, where it is too large to be in `raw`
         fields = value if type(value) is dict else _NO_FIELDS
         method, id_ = fields.get("method"), fields.get("id")
         self.method: str | None = method if type(method) is str else None
@@ -204,6 +212,7 @@ class Message:
         copy.packed = self.packed
         copy.repeatable = self.repeatable
         copy.streamed = self.streamed
+        copy.upload = self.upload
         return copy
 
     @property

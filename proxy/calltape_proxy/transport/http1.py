@@ -8,9 +8,10 @@ import ssl
 import time
 from collections.abc import Awaitable, Callable, Iterator
 
+from calltape_proxy.model.errors import ServiceError
 from calltape_proxy.protocols import codings, framing
 from calltape_proxy.protocols.framing import HOP_BY_HOP, Body, ChunkedBody, Malformed
-from calltape_proxy.protocols.message import Head, Interim
+from calltape_proxy.protocols.message import Head, Interim, Upload
 from calltape_proxy.runtime import system
 from calltape_proxy.transport.stream import Stream
 
@@ -47,14 +48,23 @@ class Http1(Stream):
         self._body = Body(0)
         self._busy = busy
         self._keep_alive = False
+        self._uploading: asyncio.Task[None] | None = None  # set until all of an upload has been written
+        self._upload_failure: ServiceError | None = None
         self._decoder: codings.Decoder | None = None  # of a transfer coding, which only this connection may see
         self._decoded: Iterator[bytes] = iter(())
 
-    async def send(self, method: str, request: bytes, on_interim: OnInterim | None = None) -> Head:
-        """Return the final response's head. Its trailers are filled in once the body has been read."""
+    async def send(
+        self, method: str, request: bytes, on_interim: OnInterim | None = None, upload: Upload | None = None
+    ) -> Head:
+        """Return the final response's head. Its trailers are filled in once the body has been read.
+
+        An `upload` follows the request in the background, since a service may answer before it has read all of it.
+        """
         self._busy = True
         self.answered = self._keep_alive = False
         self.write(request)
+        if upload:
+            self._uploading = self.loop.create_task(self._upload(upload))
         try:
             head, body = await self._read_head(method)
             while head.status < 200 and head.status != 101:
@@ -90,7 +100,7 @@ class Http1(Stream):
     @property
     def reusable(self) -> bool:
         """Whether the connection can carry another request."""
-        if self.closed or self.at_eof or self.buffer.data:
+        if self.closed or self.at_eof or self.buffer.data or self._uploading:
             return False
         return self._keep_alive and self.complete and not self.transport.get_write_buffer_size()
 
@@ -110,6 +120,8 @@ class Http1(Stream):
     def close(self) -> None:
         """Close the connection at once, dropping whatever is unread."""
         self.closed = True
+        if self._uploading:
+            self._uploading.cancel()
         self.closed_at = self.closed_at or time.monotonic()
         if not (self.switched and self.transport.is_closing()):  # a tunnel may still be sending its last bytes
             self.transport.abort()
@@ -132,6 +144,19 @@ class Http1(Stream):
         self.closed_at = self.closed_at or time.monotonic()
         super().connection_lost(exc)
 
+    async def _upload(self, upload: Upload) -> None:
+        try:
+            async for piece in upload.pieces:
+                await self.drain()
+                if self.closed:
+                    return
+                self.write(piece)
+        except ServiceError as error:
+            self._upload_failure = error
+            self.transport.abort()
+        else:
+            self._uploading = None
+
     async def _read_head(self, method: str) -> tuple[Head, Body]:
         while True:
             if self.buffer.data:
@@ -140,7 +165,7 @@ class Http1(Stream):
                     return framing.read_response(raw, method)
                 framing.check_response_start(self.buffer)
             if not await self.wait_for_data():
-                raise Broken
+                raise self._upload_failure or Broken
 
     async def _read_content(self) -> bytes:
         body, data = self._body, b""

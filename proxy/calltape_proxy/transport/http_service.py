@@ -88,9 +88,16 @@ class HttpService:
         if message.packed:
             head, body = head.having({"content-encoding": message.packed[0]}), message.packed[1]
         is_write = not message.repeatable and message.method in ("tools/call", api.METHOD, None)  # None: a batch
-        response = await self.upstream.request(
-            head, body, repeatable=message.repeatable, is_write=is_write, on_interim=reply if self._shared else None
-        )
+        on_interim = reply if self._shared else None
+        if message.upload:  # it can be read only once, so it is never sent again
+            sending = self.upstream.request(
+                head, message.upload, repeatable=False, is_write=True, on_interim=on_interim
+            )
+        else:
+            sending = self.upstream.request(
+                head, body, repeatable=message.repeatable, is_write=is_write, on_interim=on_interim
+            )
+        response = await sending
         has_content = framing.has_body(head.method, response.head.status)
         paced = PacedReply(self._pace, reply)
         if protocol is _MCP and not self._shared:  # all of these responses queue for one agent

@@ -40,6 +40,8 @@ class Request:
         self.on_hang_up: Callable[[], object] | None = None
         self._connection = connection
         self._body = body
+        self._unread = b""  # the start of a body that turned out to be too long
+        self._is_being_read = False
         self._continued = False
         self._keep_alive = framing.keeps_alive(head)
         self._has_body = True
@@ -67,24 +69,42 @@ class Request:
         return self._body.done
 
     async def read_body(self, limit: int) -> bytes | None:
-        """Return the body, or None if it is longer than `limit`. Raises Malformed."""
-        body, connection = self._body, self._connection
+        """Return the body, or None if it is longer than `limit` and is left for `read_piece`. Raises Malformed."""
+        body = self._body
         if (body.length or 0) > limit:
             return None
-        content = body.take(connection.buffer)
-        if not body.done:
-            if self.head.version == "1.1" and "100-continue" in self.head.tokens("expect"):
+        content = self._take()
+        if body.done and len(content) <= limit:
+            return content
+        gathered = bytearray(content)
+        while not body.done and len(gathered) <= limit:
+            gathered += await self.read_piece()
+        if len(gathered) <= limit:
+            return bytes(gathered)
+        self._unread = bytes(gathered)
+        return None
+
+    async def read_piece(self) -> bytes:
+        """Return the next part of the body, or nothing at its end. Raises Malformed."""
+        self._is_being_read = True
+        piece, self._unread = self._unread or self._take(), b""
+        while not (piece or self._body.done):
+            if not self._continued and self.head.version == "1.1" and "100-continue" in self.head.tokens("expect"):
                 self.send_interim(Head([], status=100))
                 self._continued = True
-            gathered = bytearray(content)
-            while not body.done and len(gathered) <= limit:
-                if not await connection.wait_for_data():
-                    raise Malformed("ended before its body did")
-                gathered += body.take(connection.buffer)
-            content = bytes(gathered)
-        if isinstance(body, ChunkedBody):
+            if not await self._connection.wait_for_data():
+                raise Malformed("ended before its body did")
+            piece = self._take()
+        return piece
+
+    def _take(self) -> bytes:
+        body = self._body
+        if body.done:
+            return b""
+        content = body.take(self._connection.buffer)
+        if body.trailers and isinstance(body, ChunkedBody):
             self.head.add_trailers(body.trailers, body.spelling)
-        return content if len(content) <= limit else None
+        return content
 
     def send_interim(self, head: Head) -> None:
         """Send a 1xx response, unless the client cannot take one now."""
@@ -179,7 +199,7 @@ class Request:
 
     def _skip_body(self) -> bool:
         """Drop what has arrived of a body that nobody read. Return whether that was all of it."""
-        if not self._body.done:
+        if not (self._body.done or self._is_being_read):
             with contextlib.suppress(Malformed):
                 self._body.take(self._connection.buffer)
         return self._body.done

@@ -14,6 +14,7 @@ from calltape_proxy.protocols.message import Head, Message
 from calltape_proxy.protocols.urls import authority
 from calltape_proxy.runtime import log
 from calltape_proxy.telemetry.endpoint import MetricsEndpoint, asks_for_metrics
+from calltape_proxy.transport import uploads
 from calltape_proxy.transport.access import TOKEN_HEADER, Access
 from calltape_proxy.transport.connections import Caller, Connections
 from calltape_proxy.transport.inbound import Request
@@ -143,10 +144,15 @@ class Listener:
             return self._mounts[""]
         return self._mounts.get(target[1:].partition("?")[0].partition("/")[0])
 
+    def _may_stream_to(self, mount: Mount) -> bool:
+        """Only a live API takes a body that was not read, and only while no guard would have to read it."""
+        self._proxy.reload()
+        return _serves_api(mount) and self._proxy.origin != "playback" and not self._proxy.guarded
+
     async def _handle(self, mount: Mount, request: Request, responder: Responder) -> None:
         head, limit = request.head, self._proxy.message_limit
         body = await request.read_body(limit)
-        if body is None:
+        if body is None and not self._may_stream_to(mount):
             await _refuse(responder, mount, 413, f"The request is over {limit >> 20} MiB. Raise limits.message_mb.")
             return
         label, task = head.get(LABEL_HEADER), head.get(TASK_HEADER)
@@ -158,7 +164,10 @@ class Listener:
             if self._access.has_bearer_token(head):
                 own_headers.append("authorization")
             head = head.without(*own_headers)
-        message = codings.read_body(body, head, limit, self._proxy.read)
+        if body is None:
+            message = uploads.unread_request(request, head)
+        else:
+            message = codings.read_body(body, head, limit, self._proxy.read)
         caller = Caller(head, label or mount.connections.label, task)
         if self._proxy.origin == "live" and not (task or self._proxy.membership.task):
             caller.peer = request.peer

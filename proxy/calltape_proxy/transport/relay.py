@@ -23,6 +23,7 @@ MAX_CONNECTIONS = 10_000
 # A legacy client sends nothing more until its POST is accepted, so a held call cannot keep it waiting.
 _ACCEPT_AFTER = 1.0
 _RULES_CHECKED_EVERY = 0.5
+_READ_OFF_LOOP_FROM = 1 << 20
 _OUTSIDE_URL = "This path leads outside the service's URL."
 _LOGIN_ADVICE = (
     "This service wants a sign-in, and its OAuth metadata names its own URL, not the proxy's. "
@@ -100,7 +101,10 @@ class ApiRelay(Relay):
     async def _relay(self, message: Message, head: Head, caller: Caller, responder: Responder, listener: str) -> None:
         proxy = self.connections.proxy
         head = message.head = self._paths.toward_service(head, listener)
-        message = api.read_request(message)
+        if len(message.raw) > _READ_OFF_LOOP_FROM:
+            message = await asyncio.to_thread(api.read_request, message)
+        else:
+            message = api.read_request(message)
         if proxy.guarded:
             head = message.head = head.without("host")  # even a signed one, which could select another site
             problem = self._upgrade_problem(head) or reach.api_problem(head, self._paths, proxy.config.services)

@@ -13,7 +13,7 @@ from calltape_proxy.config import network
 from calltape_proxy.config.schema import ServiceConfig
 from calltape_proxy.model.errors import ServiceError
 from calltape_proxy.protocols import framing, urls
-from calltape_proxy.protocols.message import Head, Headers
+from calltape_proxy.protocols.message import Head, Headers, Upload
 from calltape_proxy.transport import scope
 from calltape_proxy.transport.http1 import Broken, Http1, OnInterim
 from calltape_proxy.transport.pool import Pool
@@ -105,7 +105,13 @@ class Upstream:
             self._endpoints.add(target)
 
     async def request(
-        self, head: Head, body: bytes, *, repeatable: bool, is_write: bool = False, on_interim: OnInterim | None = None
+        self,
+        head: Head,
+        body: bytes | Upload,
+        *,
+        repeatable: bool,
+        is_write: bool = False,
+        on_interim: OnInterim | None = None,
     ) -> Response:
         """Send a request, and return once the response's head has come. Raises ServiceError.
 
@@ -155,7 +161,13 @@ class Upstream:
         await self.pool.close()
 
     async def _send(
-        self, head: Head, body: bytes, credentials: dict[str, str], *, repeatable: bool, on_interim: OnInterim | None
+        self,
+        head: Head,
+        body: bytes | Upload,
+        credentials: dict[str, str],
+        *,
+        repeatable: bool,
+        on_interim: OnInterim | None,
     ) -> Response:
         """A kept connection can die unannounced, and then nobody knows whether the request ran.
 
@@ -166,30 +178,36 @@ class Upstream:
         target = head.target
         if self._proxy and not self._secure:
             target, headers = self.origin + target, headers + self._proxy_headers
+        upload = None
         try:
-            request = framing.write_request(head, target, headers, body)
+            if isinstance(body, Upload):
+                request, upload = framing.write_upload_head(head, target, headers), body
+            else:
+                request = framing.write_request(head, target, headers, body)
         except ValueError as error:
             raise ServiceError(f"The request for {self.origin} cannot be sent: {error}.", sent=False) from None
         idle = self.pool.take_for_read() if repeatable else self.pool.take_for_write()
         try:
             if idle:
                 try:
-                    return await self._send_on(idle, head.method, request, on_interim)
+                    return await self._send_on(idle, head.method, request, on_interim, upload)
                 except Broken as error:
                     if error.problem or idle.answered:
                         raise
                     self.pool.retire(idle)
                     if not repeatable:
                         raise
-            return await self._send_on(await self.pool.connect(), head.method, request, on_interim)
+            return await self._send_on(await self.pool.connect(), head.method, request, on_interim, upload)
         except Broken as error:
             if error.problem:
                 raise ServiceError(f"The service at {self.origin} sent a reply that {error.problem}.") from None
             raise ServiceError(f"The service at {self.origin} hung up without a valid reply.") from None
 
-    async def _send_on(self, connection: Http1, method: str, request: bytes, on_interim: OnInterim | None) -> Response:
+    async def _send_on(
+        self, connection: Http1, method: str, request: bytes, on_interim: OnInterim | None, upload: Upload | None
+    ) -> Response:
         try:
-            head = await connection.send(method, request, on_interim)
+            head = await connection.send(method, request, on_interim, upload)
         except BaseException:
             connection.close()
             raise
