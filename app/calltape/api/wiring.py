@@ -35,7 +35,13 @@ async def open_proxy(
     report_only: bool = False,
 ) -> AsyncIterator[Proxy]:
     """Yield a proxy that records to the settings' tape and follows edits to their configuration file."""
-    async with open_recorder(settings.location, key) as recorder:
+    async with contextlib.AsyncExitStack() as last, open_recorder(settings.location, key) as recorder:
+        if settings.config.telemetry.otlp and origin == "live":
+            from calltape_proxy.telemetry.exporting import Exporter
+
+            exporter = Exporter(settings.config.telemetry)
+            recorder.observers.append(exporter.observe)
+            last.push_async_callback(exporter.close)  # after the recorder has written its last batch
         if settings.keep_inputs and origin == "live":
             recorder.keep_inputs()
         proxy = Proxy(

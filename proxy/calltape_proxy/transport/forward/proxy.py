@@ -14,6 +14,7 @@ from calltape_proxy.protocols import api, codings, framing, urls
 from calltape_proxy.protocols.message import Head, Item, Message
 from calltape_proxy.protocols.models import recognition
 from calltape_proxy.runtime.tasks import TaskSet
+from calltape_proxy.telemetry.endpoint import MetricsEndpoint, asks_for_metrics
 from calltape_proxy.transport.access import TOKEN_HEADER, Access
 from calltape_proxy.transport.connections import Caller
 from calltape_proxy.transport.forward.authority import Authority
@@ -70,6 +71,7 @@ class ForwardProxy:
         self._pass_through = pass_through
         self._label = label
         self._requests = OpenRequests()
+        self._metrics = MetricsEndpoint(self._proxy)
         self._uninspected = Uninspected(session)
         self._tunnels = Tunnels(self._proxy, authority, upstreams, self._uninspected, self._handler_in_tunnel)
         self._services = Services(self._proxy, upstreams)
@@ -84,6 +86,7 @@ class ForwardProxy:
     async def close(self) -> None:
         """End the open requests and tunnels, and close each service."""
         await self._requests.close()
+        self._metrics.close()
         self._proxy.recorder.flush()
         await asyncio.gather(
             self._closing.wait(),
@@ -147,6 +150,9 @@ class ForwardProxy:
     async def _answer_base_url(self, peer: Peer, request: Request, responder: Responder) -> None:
         if request.head.target == HEALTH:
             await report_health(self._proxy, responder)
+            return
+        if asks_for_metrics(request.head):
+            await responder.whole(await self._metrics.answer(request.head))
             return
         for provider in self._providers:
             if target := provider.target_for(request.head.target):

@@ -1,0 +1,3 @@
+from tests.record.conftest import home, web
+
+__all__ = ["home", "web"]
