@@ -192,3 +192,4 @@ def test_set_up_errors(home, web, monkeypatch):
     missing = pytest.raises(calltape.SetupError, match=r"telemetry\.otlp needs the 'otel' extra")
     with missing, workspace(home, shop.url).proxy(api=shop.url):
         pass
+    assert [check.id for check in workspace(home, shop.url).doctor().checks if check.verdict == "fail"] == ["telemetry"]

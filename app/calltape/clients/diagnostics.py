@@ -19,6 +19,7 @@ from calltape_proxy.privacy.key import key_path, load_key
 from calltape_proxy.runtime import system
 from calltape_proxy.tape.database import open_tape
 from calltape_proxy.tape.location import Location
+from calltape_proxy.telemetry import exporting
 from calltape_replay.browser.chromium import require_browser
 
 Checks = Iterator[Check]
@@ -37,7 +38,18 @@ def configuration(path: Path | None) -> Checks:
         return
     yield Check("configuration", "pass", str(path))
     yield from _checks("variables", _variable_problems(path), "All that the configuration needs are set.")
-    yield from _plugins(load_config(path, secrets=False))
+    config = load_config(path, secrets=False)
+    yield from _plugins(config)
+    if config.telemetry.otlp:
+        yield _telemetry()
+
+
+def _telemetry() -> Check:
+    try:
+        exporting.require_extra()
+    except SetupError as error:
+        return Check("telemetry", "fail", str(error))
+    return Check("telemetry", "pass", "Its extra is installed. Nothing was sent to the collector.")
 
 
 def _variable_problems(path: Path) -> list[str]:

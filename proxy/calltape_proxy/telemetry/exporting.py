@@ -31,7 +31,7 @@ class Exporter:
     """Exports the batches that it is given, until it is closed. Raises SetupError without the `otel` extra."""
 
     def __init__(self, settings: Telemetry) -> None:
-        _require_extra()
+        require_extra()
         self._settings = settings
         self._reader = OperationReader(finds_callers=True)
         self._metrics = Metrics()
@@ -105,8 +105,8 @@ class Exporter:
             log.say(f"Telemetry is not reaching telemetry.otlp: {failure}. Calls are relayed and recorded as usual.")
 
 
-def _require_extra() -> None:
-    """The packages are only looked for here. Importing them is slow, and is left to the thread."""
+def require_extra() -> None:
+    """Raise SetupError if the `otel` extra is missing. It is not imported, which is slow and is left to the thread."""
     try:
         is_installed = importlib.util.find_spec("opentelemetry.exporter.otlp.proto.http") is not None
     except ModuleNotFoundError:
