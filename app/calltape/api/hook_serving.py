@@ -74,8 +74,10 @@ class _Conversation:
         silence = time.monotonic() - self._last_heard
         if self._connections or silence < _LINGER:
             return False
-        if not _is_running(self._handover.client_process):
-            return True
+        if client := self._handover.client_process:  # one that is not known is taken to be running
+            *_, pid, start = client.split()
+            if not ancestry.is_running(int(pid), start):
+                return True
         return silence > self._server.proxy.config.limits.idle and not self._calls.any_running
 
     async def _answer(self, reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
@@ -106,11 +108,3 @@ class _Conversation:
         elif event.text:
             self._log.answer(event.text)
         return None
-
-
-def _is_running(name: str | None) -> bool:
-    """`name` is a `process_name`. With None, the client is not known, and is taken to be running."""
-    if name is None:
-        return True
-    process = next(ancestry.lineage(int(name.split()[-2])), None)
-    return process is not None and ancestry.process_name(process) == name

@@ -69,8 +69,7 @@ class PlaybackHost:
                 if all(service.is_live for service in services):
                     _send(writer, Answer(is_live=True))
                 elif greeting.listen:
-                    mounts = dict(map(self._mount, greeting.members, services))
-                    await self._listen(greeting.listen, mounts, reader, writer)
+                    await self._listen(greeting.listen, greeting.members, services, reader, writer)
                 else:
                     _send(writer, Answer())
                     await self._relay(services[0], reader, writer)
@@ -87,16 +86,19 @@ class PlaybackHost:
     async def _listen(
         self,
         listen: ListenOptions,
-        mounts: dict[str, Mount],
+        members: list[Member],
+        services: list[RecordedService],
         reader: asyncio.StreamReader,
         writer: asyncio.StreamWriter,
     ) -> None:
+        mounts = dict(map(self._mount, members, services))
         async with self._server.listen(listen, mounts) as origin:
             where = Origin.of(origin)
             assert where
             self._listeners.append(where)
             try:
-                _send(writer, Answer(origin=origin))
+                served = [f"{one.name} at {origin}{self._server.proxy.redactor.text(one.path)}" for one in members]
+                _send(writer, Answer(served=" and ".join(served)))
                 await reader.read()
             finally:
                 self._listeners.remove(where)

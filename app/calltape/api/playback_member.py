@@ -17,11 +17,10 @@ from msgspec import Struct
 from calltape.api.joining import joined
 from calltape.api.listening import ListenOptions
 from calltape.api.settings import SettingsSource
-from calltape.api.targets import NO_TARGET, TargetOptions, find_target, require_target
+from calltape.api.targets import TargetOptions, find_target, listener_path, require_target, targets_by_prefix
 from calltape_proxy.config.schema import Config
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.runtime import log, running_tasks
-from calltape_proxy.transport.target import Target
 
 VARIABLE = "CALLTAPE_PLAYBACK"  # given to the agent, so that a proxy that cannot find its playback does not go live
 _IDENTIFYING = ("command", "url", "api", "page", "service", "name")
@@ -29,12 +28,13 @@ _READ_SIZE = 1 << 16
 
 
 class Member(Struct):
-    """A service that the proxy was asked to serve. `prefix` is its place at a listener."""
+    """A service that the proxy was asked to serve. At a listener it is mounted at `prefix`, and used at `path`."""
 
     name: str
     protocol: str
     address: str | list[str]
     prefix: str = ""
+    path: str = "/mcp"
 
 
 class Greeting(Struct):
@@ -46,10 +46,10 @@ class Greeting(Struct):
 
 
 class Answer(Struct):
-    """The playback's answer: the proxy is to serve its services itself, or they are at `origin`, or it has failed."""
+    """The playback's answer: the proxy is to serve its services itself, or `served` says where, or it has failed."""
 
     is_live: bool = False
-    origin: str | None = None
+    served: str | None = None
     error: str | None = None
 
 
@@ -82,8 +82,7 @@ def serve_from_playback(source: SettingsSource, options: TargetOptions, listen: 
             return False
         signal.signal(signal.SIGTERM, lambda *_: sys.exit(0))
         if listen:
-            served = [f"{one.name} at {answer.origin}{one.prefix or _own_path(one)}" for one in greeting.members]
-            log.say(f"Playing back {' and '.join(served)} ")
+            log.say(f"Playing back {answer.served} ")
         else:
             threading.Thread(target=_send_input, args=(connection,), daemon=True).start()
         _copy(connection, sys.stdout.buffer)
@@ -101,18 +100,10 @@ def _members(source: SettingsSource, options: TargetOptions, *, on_stdio: bool) 
     if service and service not in config.services:
         return [Member(options.get("name") or service, "mcp", "")]
     target = require_target(given, config) if on_stdio else find_target(given, config)
-    if target:
-        return [Member(target.name, target.protocol, target.address)]
-    if not config.services:
-        raise SetupError(NO_TARGET)
-    targets = [Target(name, settings) for name, settings in config.services.items()]
-    return [Member(one.name, one.protocol, one.address, f"/{one.name}") for one in targets]
-
-
-def _own_path(member: Member) -> str:
-    from urllib.parse import urlsplit
-
-    return urlsplit(member.address).path if member.protocol == "api" and isinstance(member.address, str) else "/mcp"
+    return [
+        Member(one.name, one.protocol, one.address, prefix, listener_path(prefix, one))
+        for prefix, one in targets_by_prefix(config, target).items()
+    ]
 
 
 def _send_input(connection: socket.socket) -> None:

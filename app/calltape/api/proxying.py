@@ -4,7 +4,6 @@ import contextlib
 import dataclasses
 from collections.abc import AsyncIterator
 from dataclasses import dataclass
-from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -12,9 +11,8 @@ from calltape.api.joining import joined, membership
 from calltape.api.listening import ListenOptions
 from calltape.api.serving import Server, open_server
 from calltape.api.settings import Settings, SettingsSource
-from calltape.api.targets import NO_TARGET, TargetOptions, find_target, with_target
+from calltape.api.targets import TargetOptions, find_target, listener_path, targets_by_prefix, with_target
 from calltape_proxy.config.schema import Config
-from calltape_proxy.model.errors import SetupError
 from calltape_proxy.pipeline.session import Session
 from calltape_proxy.protocols import tool_patterns
 from calltape_proxy.protocols.service import Service
@@ -82,7 +80,7 @@ async def relay_http(
 
     settings = (joined(source) if standalone else source).load()
     named = find_target(options, settings.config)
-    targets = _targets_by_prefix(settings.config, named)
+    targets = targets_by_prefix(settings.config, named)
     for target in targets.values():
         if target.settings.command:
             child.check(target.settings)
@@ -94,7 +92,7 @@ async def relay_http(
             for prefix, target in targets.items()
         }
         async with server.listen(listen, mounts) as origin:
-            paths = {target.name: prefix or _own_path(target) for prefix, target in targets.items()}
+            paths = {target.name: listener_path(prefix, target) for prefix, target in targets.items()}
             served = [f"{name} at {origin}{server.proxy.redactor.text(path)}" for name, path in paths.items()]
             server.announce(f"Relaying {' and '.join(served)} ")
             if named:
@@ -114,19 +112,6 @@ def _open_live(
         config = with_target(config, target)
     settings = dataclasses.replace(settings, config=config)
     return open_server(settings, "live", standalone=standalone, report_only=report_only)
-
-
-def _targets_by_prefix(config: Config, named: Target | None) -> dict[str, Target]:
-    if named:
-        return {"": named}
-    if not config.services:
-        raise SetupError(NO_TARGET)
-    return {f"/{name}": Target(name, service) for name, service in config.services.items()}
-
-
-def _own_path(target: Target) -> str:
-    url = target.settings.url or target.settings.api
-    return urlsplit(url).path if url else "/mcp"
 
 
 def _warn_if_unnamed(config: Config, target: Target) -> None:

@@ -5,6 +5,7 @@ import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, TypedDict
+from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
@@ -94,6 +95,21 @@ def require_target(options: TargetOptions, config: Config) -> Target:
     if target is None:
         raise SetupError(NO_TARGET)
     return target
+
+
+def targets_by_prefix(config: Config, named: Target | None) -> dict[str, Target]:
+    """Return what a listener serves: the named target alone, or else each configured service under its name."""
+    if named:
+        return {"": named}
+    if not config.services:
+        raise SetupError(NO_TARGET)
+    return {f"/{name}": Target(name, service) for name, service in config.services.items()}
+
+
+def listener_path(prefix: str, target: Target) -> str:
+    """Return the path at which a listener serves a target. It may hold a secret."""
+    url = target.settings.url or target.settings.api
+    return prefix or (urlsplit(url).path if url else "/mcp")
 
 
 def with_target(config: Config, target: Target) -> Config:

@@ -38,6 +38,12 @@ def start_mark(process: psutil.Process) -> str | None:
         return None
 
 
+def is_running(pid: int, start: str | None) -> bool:
+    """Return whether the process with this id is still the one with this `start_mark`."""
+    process = next(lineage(pid), None)
+    return process is not None and start_mark(process) == start
+
+
 def stdio_client() -> str | None:
     """Return the `process_name` of the program that speaks to this one on stdio, past any shell or launcher."""
     for process in lineage(os.getppid()):

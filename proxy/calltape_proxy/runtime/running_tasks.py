@@ -136,7 +136,4 @@ def _read_all() -> list[tuple[Path, RunningTask]]:
 def _is_running(task: RunningTask) -> bool:
     from calltape_proxy.runtime import ancestry
 
-    if task.namespace != _namespace():
-        return False
-    process = next(ancestry.lineage(task.pid), None)
-    return process is not None and ancestry.start_mark(process) == task.process
+    return task.namespace == _namespace() and ancestry.is_running(task.pid, task.process)

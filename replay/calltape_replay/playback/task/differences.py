@@ -9,6 +9,7 @@ from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.privacy.placeholder import OPENING, PLACEHOLDER
 from calltape_proxy.privacy.redactor import Redactor
+from calltape_proxy.runtime.formatting import excerpts_at_difference
 from calltape_proxy.values import walk
 from calltape_proxy.values.diff import align
 from calltape_proxy.values.payloads import embedded_json
@@ -50,8 +51,10 @@ def diff(old: Json, new: Json, redactor: Redactor, same: Callable[[str, str], bo
     for left, right in changed[:_MAX_LINES]:
         if right is not None:
             right = _without_private_values(left or "", redactor.text(right))
-        start = _first_difference(left, right)
-        lines += [f"  {sign} {_excerpt(line, start)}" for sign, line in (("-", left), ("+", right)) if line is not None]
+        shown = excerpts_at_difference(left or "", right or "", _WIDTH)
+        for sign, line, part in zip("-+", (left, right), shown, strict=True):
+            if line is not None:
+                lines.append(f"  {sign} {part.strip()}")
     if len(changed) > _MAX_LINES:
         lines.append("  and more")
     return "\n".join(lines)
@@ -78,15 +81,3 @@ def _without_private_values(old: str, new: str) -> str:
         is_private = tag != "equal" and OPENING in "".join(before[max(0, first - 2) : last + 2])
         shown.append(_HIDDEN if piece and is_private and not PLACEHOLDER.fullmatch(piece) else piece)
     return "".join(shown)
-
-
-def _first_difference(old: str | None, new: str | None) -> int:
-    """Return where to begin two long lines so that their difference shows."""
-    if old is None or new is None or max(len(old), len(new)) <= _WIDTH:
-        return 0
-    common = common_length(old, 0, new, 0)
-    return max(0, common - _WIDTH // 4)
-
-
-def _excerpt(line: str, start: int) -> str:
-    return ("…" if start else "") + line[start : start + _WIDTH].strip() + ("…" if len(line) > start + _WIDTH else "")
