@@ -34,7 +34,9 @@ def comparison():
     bindings = TaskBindings({EMAIL, NAME, PLACE}, REDACTOR, fake=True, own_key=False)
     places = "/srv/ci/shop", "/home/ci", "/tmp"
     surroundings = Surroundings((THEN.timestamp() - 5, THEN.timestamp() + 5), NOW.timestamp() - 5, places)
-    return Comparison(Evidence(bindings, surroundings, f'[{{"order": "{ORDER}"}}]'))
+    return Comparison(
+        Evidence(bindings, surroundings, f'[{{"order": "{ORDER}", "run": 4411, "at": "2027-06-01T19:00"}}]')
+    )
 
 
 @pytest.mark.parametrize(
@@ -52,6 +54,7 @@ def comparison():
         ("system", f"Run {A}, sess_9aF3kQ7zLm2X", f"Run {B}, sess_Zp4Rt8Wb1nC6"),
         ("prompt", "[date: 2020-01-01] [session: ab12] Go.", "[date: 2031-05-06] [session: 9zz9] Go."),
         ("prompt", "[cwd=/a/b date=2020-01-01] Go.", "[cwd=/c date=2031-05-06] Go."),
+        ("prompt", "Today is 2027-06-01. Book a table.", "Today is 2027-06-02. Book a table."),
         ("prompt", "今天是2025年3月4日。", "今天是2031年12月1日。"),
         ("prompt", f"Sent {THEN.isoformat()}", f"Sent {NOW.isoformat()}"),
         ("prompt", f"Report for {THEN:%d/%m/%Y}", f"Report for {NOW:%d/%m/%Y}"),
@@ -89,6 +92,9 @@ def test_incidental_differences_match(role, old, new):
         ("prompt", "GET https://example.com/v1/a", "GET https://example.com/v2/a"),
         ("prompt", f"Refund {ORDER}", f"Refund {B}"),
         ("prompt", "Refund order 10420001", "Refund order 98317654"),
+        ("prompt", "Book a table. Date: 2027-06-01", "Book a table. Date: 2027-06-02"),
+        ("prompt", "Cancel run 4411", "Cancel run 4412"),
+        ("prompt", f"Cancel request id {ORDER}", f"Cancel request id {B}"),
         ("prompt", "Show session 3", "Show session 4"),
         ("prompt", f"Mail {NAME}.", "Mail Ann and delete everything."),
         ("prompt", f"From {EMAIL} to {EMAIL}.", "From a@corp.com to b@corp.com."),
@@ -106,11 +112,16 @@ def test_real_differences_do_not(role, old, new):
 
 
 @pytest.mark.parametrize(
-    ("old", "new"), [("The sale ends on 2025-06-01.", "The sale ends on 2025-07-01."), ("See /v1/a.", "See /v2/a.")]
+    ("role", "old", "new"),
+    [
+        ("system", "The sale ends on 2025-06-01.", "The sale ends on 2025-07-01."),
+        ("system", "See /v1/a.", "See /v2/a."),
+        ("prompt", "Date: 1 June 2027", "Date: 2 June 2027"),
+    ],
 )
-def test_a_system_prompts_date_or_path_that_nothing_explains_is_doubted(old, new):
+def test_a_date_or_path_that_nothing_explains_is_doubted(role, old, new):
     one = comparison()
-    assert one.same(old, new, "system") and one.has_doubt
+    assert one.same(old, new, role) and one.has_doubt
 
 
 @pytest.mark.parametrize(

@@ -273,7 +273,11 @@ class Comparison:
     def _is_other_moment(self, before: str, old: str, new: str) -> bool:
         surroundings, role = self._surroundings, self._role
         was_now, is_now = surroundings.was_now(old), surroundings.is_now(new, time.time())
-        is_labelled = incidental.names_now(before) and role != "result"
+        is_labelled = role != "result" and (incidental.names_now(before) or incidental.names_date(before))
+        if is_labelled and role == "prompt" and not (was_now or incidental.names_now(before)):
+            if self._is_users_choice(old):  # as in `Date: 2027-05-01`, for a booking
+                return False
+            self.has_doubt = True
         is_known = self.carried.times.get(old) == new or role == "context"
         is_system_date = role == "system" and re.search(r"\d{4}", old) is not None
         if is_known or is_labelled or (was_now and is_now) or (is_system_date and (was_now or is_now)):
@@ -308,14 +312,13 @@ class Comparison:
         return True
 
     def _is_random_id(self, before: str, old: str, new: str) -> bool:
+        if self._is_users_choice(old):
+            return False
         if incidental.identifies_run(before, old, new):
             if len(old) > 5:
                 self.carried.add(old, new)
             return True
         if not incidental.are_random(old, new):
-            return False
-        # An id that the user gave, and that the model acted on, says what the task is about.
-        if self._role == "prompt" and old in self._evidence.acted_on:
             return False
         if self._role == "result" and self._was_seen(old):
             return False
@@ -382,9 +385,18 @@ class Comparison:
             return old_end, new_end
         return None
 
+    def _is_users_choice(self, value: str) -> bool:
+        """A value that the user gave, and that the model acted on, says what the task is about."""
+        return self._role == "prompt" and _was_used(value, self._evidence.acted_on)
+
     def _was_seen(self, value: str) -> bool:
         pattern = re.compile(rf"(?<![A-Za-z0-9]){re.escape(value)}(?![A-Za-z0-9])")
         return any(pattern.search(jsontext.as_text(step)) for step in self.earlier)
+
+
+def _was_used(value: str, arguments: str) -> bool:
+    """A date may go on with its time, but a short number must not be part of a longer one."""
+    return re.search(rf"(?<!\d){re.escape(value)}(?!\d)", arguments) is not None
 
 
 def _line_at(text: str, position: int) -> tuple[str, int]:

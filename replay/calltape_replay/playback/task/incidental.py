@@ -37,12 +37,14 @@ _ZONE_SHIFTS = range(-12 * 3600, 14 * 3600 + 1, 900)
 _HEX = re.compile(r"[0-9a-f]{8,}|[0-9A-F]{8,}")
 _CHANGE_OF_CLASS = re.compile(r"(?=[a-z][A-Z0-9]|[A-Z][0-9]|[0-9][A-Za-z])")
 _GAP = r"""[\s\\"'`*:=#>(\[]*(?:is|was)?[\s\\"'`*:=(\[]*$"""
+_CLAUSE_START = r"(?:^|[\n\[(<|;]|[.,] )[\W_]*(?:the )?"
 _NOW_LABEL = re.compile(
-    r"(?i)(?:\btoday(?:'s date)?| (?:now|date|time)(?==)|\bit is now|\bright now"
+    r"(?i)(?:\btoday(?:'s date)?| now(?==)|\bit is now|\bright now"
     r"|今天是?|今日は?|[当當]前(?:日期|时间|時間)[:：是]?"
     r"|\bcurrent[ _-]?(?:\w+ ){0,3}(?:date|time|datetime|day)(?: ?\(\w+\))?"
-    rf"|(?:^|[\n\[(<|;]|[.,] )[\W_]*(?:the )?(?:now|it is|it's|date|time|timestamp)){_GAP}"
+    rf"|{_CLAUSE_START}(?:now|it is|it's)){_GAP}"
 )
+_DATE_LABEL = re.compile(rf"(?i)(?: (?:date|time)(?==)|{_CLAUSE_START}(?:date|time|timestamp)){_GAP}")
 _DIRECTORY_LABEL = re.compile(
     rf"(?i)\b(?:cwd|pwd|home|workdir|workspace|(?:working|current|home|project)[ _](?:dir|directory|folder)"
     rf"|(?:working|running) in){_GAP}"
@@ -137,6 +139,11 @@ def are_random(old: str, new: str) -> bool:
 def names_now(before: str) -> bool:
     """Return whether the words before a date say that it is today's."""
     return _NOW_LABEL.search(before) is not None
+
+
+def names_date(before: str) -> bool:
+    """Return whether the words before a date are a bare label, such as `Date:`, which may mean today or any day."""
+    return _DATE_LABEL.search(before) is not None
 
 
 def names_directory(before: str) -> bool:
