@@ -100,8 +100,11 @@ def test_on_a_terminal_the_agent_has_it_with_control_c_and_job_control(home):
         wait_for(b"\n")
         assert screen.startswith(b"ready True True")
         agent = psutil.Process(int(screen.split()[-1]))
+        helpers = set(agent.parent().children())
         os.write(keyboard, b"\x03")
         wait_for(b"got SIGINT")
+        # Two signals that are pending at once arrive as one. `record` starts a new helper once it has had the first.
+        eventually(lambda: set(agent.parent().children()) - helpers)
         agent.parent().send_signal(signal.SIGINT)
         wait_for(b"got SIGINT", 2)
         agent.suspend()  # as a full-screen program does to itself

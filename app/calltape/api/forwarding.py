@@ -38,6 +38,7 @@ class ForwardServer:
     url: str
     ca: str
     providers: Sequence[Provider]
+    is_own_listener: Callable[[Origin], bool]  # whether a calltape at that address takes part in the same task
 
     def __repr__(self) -> str:
         return f"ForwardServer({self.url})"
@@ -78,7 +79,7 @@ async def open_forward(
         notes, behind, authority, providers, access=listen.access(), pass_through=pass_through, label=label
     )
     async with server.serve(listen, forward) as origin:
-        yield ForwardServer(origin, trust.for_agent(), providers)
+        yield ForwardServer(origin, trust.for_agent(), providers, behind.is_own_listener)
 
 
 @contextlib.asynccontextmanager

@@ -1,24 +1,30 @@
 """Runs an agent as one task, with its model and HTTP traffic led through a forward proxy."""
 
+import contextlib
 import json
+import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 from calltape.api import joining, playback_member
 from calltape.api.arguments import StrPath
-from calltape.api.forwarding import UpstreamsFactory, open_forward
+from calltape.api.forwarding import ForwardServer, UpstreamsFactory, open_forward
 from calltape.api.listening import ListenOptions
 from calltape.api.serving import Server, open_server
 from calltape.api.settings import SettingsSource
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.tasks import Membership
 from calltape_proxy.pipeline.agent_log import AgentLog
-from calltape_proxy.runtime import environment, foreground, running_tasks
+from calltape_proxy.runtime import environment, foreground, log, running_tasks
 from calltape_proxy.runtime.running_tasks import RunningTask
 from calltape_proxy.transport import task_names
+from calltape_proxy.transport.forward.bypass import BypassWatch, DirectConnection
+from calltape_proxy.transport.forward.origins import Origin
+from calltape_proxy.transport.forward.trust import java_store
+from calltape_proxy.transport.forward.uninspected import Uninspected
 
-_NODE_FETCH = f"--require {json.dumps(str(Path(__file__).with_name('node_fetch.cjs')), ensure_ascii=False)}"
+_NODE_OPTIONS = f"--require {json.dumps(str(Path(__file__).with_name('node_proxy.cjs')), ensure_ascii=False)}"
 
 
 @dataclass(frozen=True)
@@ -52,7 +58,12 @@ async def record(
     settings = source.load()
     async with open_server(settings, "live", standalone=False) as server:
         with joining.start_task(settings, keep_inputs=settings.keep_inputs) as task:
-            return await launch(server, task, words, label=label, pass_through=pass_through, standalone=standalone)
+            run, bypasses = await launch(
+                server, task, words, label=label, pass_through=pass_through, standalone=standalone
+            )
+        for bypass in bypasses:
+            log.say(server.proxy.redactor.text(f"Warning: {bypass}, so that traffic was neither recorded nor guarded."))
+    return run
 
 
 async def launch(
@@ -64,26 +75,50 @@ async def launch(
     pass_through: Sequence[str] = (),
     upstreams: UpstreamsFactory | None = None,
     standalone: bool = False,
-) -> AgentRun:
-    """Run an agent in a task that has been started, behind a forward proxy of this server."""
+) -> tuple[AgentRun, list[DirectConnection]]:
+    """Run an agent in a task that has been started, behind a forward proxy. Also return what went round that."""
     server.proxy.membership = Membership(task=task.id, runs_agent=True)
     server.proxy.logs_notes = False  # the terminal is the agent's, and a failed call's reply says the same
-    log = AgentLog(server.proxy, list(command), label=label)
+    agent_log = AgentLog(server.proxy, list(command), label=label)
     try:
-        forwarding = open_forward(server, log.session, ListenOptions(), pass_through=pass_through, upstreams=upstreams)
+        forwarding = open_forward(
+            server, agent_log.session, ListenOptions(), pass_through=pass_through, upstreams=upstreams
+        )
         async with forwarding as forward:
-            await log.open()
-            earlier = environment.before_changes()
-            node_options = f"{_NODE_FETCH} {earlier.get('NODE_OPTIONS', '')}".strip()
-            variables = environment.changed(earlier, {**forward.variables, "NODE_OPTIONS": node_options})
-            variables[running_tasks.VARIABLE] = task.id
-            if task.playback is not None:
-                variables[playback_member.VARIABLE] = task.id
-            if task.keep_inputs:
-                variables["CALLTAPE_KEEP_INPUTS"] = "1"
-            with task_names.collecting(server.proxy):
-                status = await foreground.run(command, variables, forward_signals=standalone)
-        await log.add_builtin_calls()
+            await agent_log.open()
+            address = Origin.of(forward.url)
+            assert address
+            watch = BypassWatch(address, forward.is_own_listener)
+            variables = _agent_environment(task, forward, address)
+            with task_names.collecting(server.proxy), contextlib.closing(watch):
+                status = await foreground.run(command, variables, forward_signals=standalone, on_start=watch.start)
+        uninspected = Uninspected(agent_log.session)
+        for where in watch.found:
+            uninspected.bypassed(where)
+        await agent_log.add_builtin_calls()
     finally:
-        log.end()
-    return AgentRun(task.id, status)
+        agent_log.end()
+    return AgentRun(task.id, status), list(watch.found.values())
+
+
+def _agent_environment(task: RunningTask, forward: ForwardServer, proxy: Origin) -> dict[str, str]:
+    earlier = environment.before_changes()
+    changes = forward.variables
+    for name, options in [("NODE_OPTIONS", _NODE_OPTIONS), ("JAVA_TOOL_OPTIONS", _java_options(forward, proxy))]:
+        changes[name] = f"{options} {earlier.get(name, '')}".strip()
+    variables = environment.changed(earlier, changes)
+    variables[running_tasks.VARIABLE] = task.id
+    if task.playback is not None:
+        variables[playback_member.VARIABLE] = task.id
+    if task.keep_inputs:
+        variables["CALLTAPE_KEEP_INPUTS"] = "1"
+    return variables
+
+
+def _java_options(forward: ForwardServer, proxy: Origin) -> str:
+    """Java reads neither the proxy variables nor those for CAs."""
+    properties = {"http.nonProxyHosts": "", "javax.net.ssl.trustStore": java_store(forward.ca)}
+    for scheme in ("http", "https"):
+        properties |= {f"{scheme}.proxyHost": proxy.host, f"{scheme}.proxyPort": str(proxy.port)}
+    # The JVM takes quotes as a POSIX shell does.
+    return shlex.join(f"-D{name}={value}" for name, value in properties.items())

@@ -48,9 +48,10 @@ async def play_task(
         async with host.open() as address:
             with joining.start_task(settings, playback=address) as running:
                 live_proxy.membership = Membership(task=running.id)
-                run = await launching.launch(
+                run, bypasses = await launching.launch(
                     server, running, words, label=label, upstreams=upstreams, standalone=standalone
                 )
+    replay.check_bypasses(bypasses)
     if live:
         replay.check_live_calls(await load_task(source, f"task:{run.task}"))
     return replay.report(run.task, run.status, strict=strict)

@@ -8,7 +8,7 @@ import signal
 import subprocess
 import sys
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.runtime import log, system
@@ -26,26 +26,32 @@ def check_command(command: Sequence[str]) -> None:
         raise SetupError(f"Cannot start '{shown}': no such command. Give its full path, and each argument as a word.")
 
 
-async def run(command: Sequence[str], environment: Mapping[str, str], *, forward_signals: bool) -> int:
+async def run(
+    command: Sequence[str], environment: Mapping[str, str], *, forward_signals: bool, on_start: Callable[[int], None]
+) -> int:
     """Run a program to its end, and return its status, which is negative if a signal ended it. Raises SetupError.
 
     It stays in this process's group, so the terminal and job control reach it directly. With `forward_signals`, one
     that is sent to this process alone is passed on, and none ends this process before it has finished the tape.
+    `on_start` is given the program's process id.
     """
-    process = _start(command, environment)
-    try:
-        if not forward_signals:
-            return await asyncio.to_thread(process.wait)
-        if sys.platform == "win32":
+    with contextlib.ExitStack() as stack:
+        # The handlers come first, since the program can be ready for Control-C before this process runs again.
+        sentinel = None
+        if forward_signals and sys.platform == "win32":
             signal.signal(signal.SIGINT, lambda *_: None)  # the console tells every process that is attached to it
-            return await asyncio.to_thread(process.wait)
-        with contextlib.closing(_Sentinel(process)) as sentinel:
+        elif forward_signals:
+            sentinel = stack.enter_context(contextlib.closing(_Sentinel()))
             for number in (signal.Signals[f"SIG{name}"] for name in _FORWARDED):
                 if signal.getsignal(number) != signal.SIG_IGN:  # as under nohup
                     asyncio.get_running_loop().add_signal_handler(number, sentinel.forward, number)
-            return await asyncio.to_thread(_wait_and_stop_with, process)
-    finally:
-        process.kill()  # does nothing unless this task was cancelled
+        process = _start(command, environment)
+        stack.callback(process.kill)  # does nothing unless this task is cancelled
+        on_start(process.pid)
+        if sentinel is None:
+            return await asyncio.to_thread(process.wait)
+        sentinel.guard(process)
+        return await asyncio.to_thread(_wait_and_stop_with, process)
 
 
 def exit_status(status: int) -> int:
@@ -85,13 +91,20 @@ class _Sentinel:
     process was killed, and it kills the program too.
     """
 
-    def __init__(self, program: system.Process) -> None:
-        self._program = program
+    def __init__(self) -> None:
+        self._program: system.Process | None = None
         self._shell = self._start()
+
+    def guard(self, program: system.Process) -> None:
+        """Tell the shell which program it is to kill."""
+        assert self._shell.stdin
+        self._program = program
+        with contextlib.suppress(BrokenPipeError):  # a signal has ended it, and `forward` will start another
+            self._shell.stdin.write(b"%d\n" % program.pid)
 
     def forward(self, number: signal.Signals) -> None:
         """Send the program a signal that this process has had, unless the program has had it too."""
-        if self._program.returncode is not None:
+        if self._program is None or self._program.returncode is not None:
             return
         if self._answers():
             with contextlib.suppress(ProcessLookupError):
@@ -99,6 +112,7 @@ class _Sentinel:
         else:
             self.close()
             self._shell = self._start()
+            self.guard(self._program)
 
     def close(self) -> None:
         """End the shell, and leave the program alone."""
@@ -115,9 +129,10 @@ class _Sentinel:
         return bool(self._shell.stdout.read(1))
 
     def _start(self) -> system.Process:
-        script = f'trap exit {" ".join(_FORWARDED)}; while read -r _; do echo; done; kill -s KILL "$1"'
+        answer = 'read -r pid || exit; while read -r _; do echo; done; kill -s KILL "$pid"'
+        script = f"trap exit {' '.join(_FORWARDED)}; {answer}"
         return subprocess.Popen(
-            ["/bin/sh", "-c", script, "calltape-sentinel", str(self._program.pid)],
+            ["/bin/sh", "-c", script, "calltape-sentinel"],
             env={"PATH": os.defpath},
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,

@@ -35,3 +35,34 @@ def test_a_run_that_leaves_out_a_write_does_not_pass(stage, is_live):  # noqa: F
     assert f"{authority}/POST /notes" in report.gaps[0]
     assert workspace.playback_task("task:last", command, live=live, ignore=[authority]).verdict == "pass"
     assert len(service.notes) == 1 + is_live
+
+
+def test_a_write_that_a_live_service_now_refuses_does_not_pass(stage):  # noqa: F811
+    statuses = [500, 200]
+    service = stage.serve(lambda request: request.answer({}, statuses.pop()))
+    stage.model(lambda results: "Approved.")
+    turn = '{"model": "m", "messages": [{"role": "user", "content": "Approve?"}]}'
+    script = f"curl -s --json '{turn}' $OPENAI_BASE_URL/chat/completions; curl -s -d a=1 {service.url}/notes"
+    command, workspace = ["sh", "-c", script], calltape.Workspace()
+    workspace.record(command)
+    report = workspace.playback_task("task:last", command, live=service.url.removeprefix("http://"))
+    assert (report.exit_status, report.turns.played) == (3, 1)
+    assert "or failed there" in report.gaps[0]
+
+
+def test_a_live_model_may_skip_a_read_but_not_a_write(stage):  # noqa: F811
+    service = stage.serve(lambda request: request.answer({"ok": True}))
+    read, write = ("http", {"url": f"{service.url}/notes"}), ("http", {"url": f"{service.url}/notes", "body": {}})
+
+    def script(*turns):
+        stage.model(lambda results: [*turns, "Noted."][len(results)])
+
+    script(read, write)
+    stage.record("Add a note.")
+    export = stage.export()
+    script(write)
+    assert stage.play("Add a note.", export, live="model").verdict == "pass"
+    script(read)
+    for live in (["model"], ["model", service.url.removeprefix("http://")]):
+        report = stage.play("Add a note.", export, live=live)
+        assert report.exit_status == 3 and "POST /notes" in report.gaps[0], report.lines

@@ -145,6 +145,7 @@ def test_every_api_plays_on_another_machine_with_no_key(stage, stream):
     report = stage.play(PROMPT, export, agent={"apis": APIS, "stream": stream, "today": "2031-03-04"}, strict=True)
 
     assert (report.verdict, report.turns.played, report.calls.played) == ("pass", 16, 8), report.lines
+    assert report.lines[-1].endswith("ran for real: read, http.")
     assert re.sub(r"person-\w+@example.com", CUSTOMER, stage.answer) == recorded != stage.answer
     assert (len(model.seen), len(service.seen)) == seen
 

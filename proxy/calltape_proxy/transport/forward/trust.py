@@ -4,13 +4,17 @@ The proxy verifies a service in the agent's place, so it trusts what the user's 
 trusting those and the system's, for the hosts that are passed through.
 """
 
+import contextlib
 import hashlib
 import re
 import ssl
+import warnings
 from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import certifi
+from cryptography import x509
+from cryptography.hazmat.primitives.serialization import NoEncryption, pkcs12
 
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.transport.forward.authority import Authority, write_private
@@ -65,3 +69,19 @@ class Trust:
         except OSError as error:
             raise SetupError(f"Cannot use the CA file {error.filename}: {error.strerror}.") from None
         return str(bundle)
+
+
+def java_store(bundle: str) -> str:
+    """Return a file with the certificates of a bundle, as a PKCS #12 store that Java reads without a password."""
+    store = Path(bundle).with_suffix(".p12")
+    if not store.exists():
+        trusted = []
+        for number, text in enumerate(_CERTIFICATE.findall(Path(bundle).read_bytes())):
+            # Some old roots break the standard, and the library warns of them or refuses them.
+            with contextlib.suppress(ValueError), warnings.catch_warnings(action="ignore"):
+                trusted.append(pkcs12.PKCS12Certificate(x509.load_pem_x509_certificate(text), b"ca%d" % number))
+        try:
+            write_private(store, pkcs12.serialize_java_truststore(trusted, NoEncryption()))
+        except OSError as error:
+            raise SetupError(f"Cannot write {store}: {error.strerror}.") from None
+    return str(store)

@@ -6,6 +6,7 @@ from calltape_proxy.tape.entries import MessageEntry
 from calltape_proxy.transport.forward.origins import Origin
 
 METHOD = "forward/uninspected"
+DIRECT = "forward/direct"  # the method of a note that a program went round the proxy
 
 
 class Uninspected:
@@ -20,9 +21,11 @@ class Uninspected:
         """Record that traffic went to this host unread. The message's body is HOST:PORT."""
         if where.authority not in self._passed:
             self._passed.add(where.authority)
-            entry = MessageEntry(self._session.entry, "none", "note", where.authority, None, METHOD)
-            entry.delivery, entry.flags = "made", ("uninspected",)
-            self._session.proxy.recorder.message(entry)
+            self._record(where, METHOD)
+
+    def bypassed(self, where: Origin) -> None:
+        """Record that a program reached this host without the proxy. The message's body is HOST:PORT."""
+        self._record(where, DIRECT)
 
     def refused(self, where: Origin) -> None:
         """Tell the user that a tunnel was closed because no rule could judge it."""
@@ -31,6 +34,11 @@ class Uninspected:
     def distrusted(self, where: Origin) -> None:
         """Tell the user that a client broke off the TLS handshake."""
         self._note(where, f"A client of {where.authority} did not accept the local CA's certificate, or HTTP/1.1.")
+
+    def _record(self, where: Origin, method: str) -> None:
+        entry = MessageEntry(self._session.entry, "none", "note", where.authority, None, method)
+        entry.delivery, entry.flags = "made", ("uninspected",)
+        self._session.proxy.recorder.message(entry)
 
     def _note(self, where: Origin, problem: str) -> None:
         if problem not in self._notes:

@@ -40,6 +40,11 @@ class RecordedModel:
         return [turn for turn in self._waiting.waiting if not (turn.failed or turn.is_side)]
 
     @property
+    def played_seqs(self) -> set[int]:
+        """The numbers of the turns that have been asked for."""
+        return {turn.seq for turn in set(self.turns).difference(self._waiting.waiting) if turn.seq}
+
+    @property
     def has_played(self) -> bool:
         """Whether any turn has been asked for, even one of the client's own."""
         return len(self._waiting.waiting) < len(self.turns)

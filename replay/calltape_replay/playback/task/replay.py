@@ -15,6 +15,7 @@ from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.runtime.formatting import counted
 from calltape_proxy.tape import ties
 from calltape_proxy.transport.forward import uninspected
+from calltape_proxy.transport.forward.bypass import DirectConnection
 from calltape_proxy.transport.forward.origins import Origin
 from calltape_replay.playback.library import placeholders_in
 from calltape_replay.playback.misses import Miss
@@ -26,6 +27,7 @@ from calltape_replay.playback.task.model import RecordedModel
 from calltape_replay.playback.task.services import RecordedService, RecordedServices, is_named
 
 MODEL = "model"
+DIRECT = "direct"  # with --live, every connection that goes round the proxy
 _MAX_LISTED = 5
 
 
@@ -41,6 +43,7 @@ class PlaybackReport(Struct, kw_only=True):
 
     `task` is this run's own task, and `recording` the one that was played. `status` is the agent's, and is negative if
     a signal ended it. `diverged` is the turn of the first miss. `gaps` say why a run without a miss is no pass.
+    `own_tools` are those that the played turns had the agent run itself, and so for real.
     """
 
     verdict: Verdict
@@ -53,6 +56,7 @@ class PlaybackReport(Struct, kw_only=True):
     misses: list[Miss]
     gaps: list[str]
     notes: list[str]
+    own_tools: list[str] = []
 
     @property
     def exit_status(self) -> int:
@@ -68,13 +72,15 @@ class PlaybackReport(Struct, kw_only=True):
         if self.turns.recorded:
             counts.insert(0, f"{self.turns.played} of {counted(self.turns.recorded, 'turn')}")
         summary = f"{self.verdict}: played {' and '.join(counts)} of task {self.recording}."
+        if self.own_tools:
+            summary += f" These tools are not behind the proxy, and ran for real: {_listed(self.own_tools)}."
         if self.status:
             summary += f" The agent ended with status {self.status}."
         return [*(miss.text for miss in self.misses), *self.gaps, *(f"Note: {note}" for note in self.notes), summary]
 
 
 class Replay:
-    """Raises SetupError if `live` names something that the task does not have."""
+    """Raises SetupError if `live` names something that the task does not have, or lacks what cannot be played."""
 
     def __init__(
         self,
@@ -93,7 +99,8 @@ class Replay:
         self._redactor = redactor
         self._findings = Findings()
         self._unread: dict[str, str] = {}
-        self._missing: list[str] = []  # the calls that never reached a live service
+        self._bypasses: list[str] = []
+        self._not_done_live: list[str] = []  # the calls that a live service did not get, or did not carry out
 
         recorded = {placeholder for recording in task.recordings for placeholder in placeholders_in(recording)}
         bindings = TaskBindings(recorded, redactor, fake=fake, own_key=own_key)
@@ -102,6 +109,7 @@ class Replay:
         evidence = Evidence(bindings, surroundings, said)
         self.services = RecordedServices(task, config, evidence, self._findings, live=live, ignore=ignore)
         self._check_live(config)
+        self._check_recorded_bypasses()
         self._calls = ties.task_calls(task)
         live_calls = [one for service in self.services.recorded if service.is_live for one in self._calls_to(service)]
         self.model = RecordedModel(task, evidence, self._findings, live_calls, ignore)
@@ -122,21 +130,28 @@ class Replay:
             self._unread[where.authority] = text
         return text
 
+    def check_bypasses(self, bypasses: Collection[DirectConnection]) -> None:
+        """Keep a run from passing if it reached something real that the user did not name as live."""
+        for bypass in bypasses:
+            if not self._may_bypass(bypass.where.authority):
+                text = f"{bypass}, so that traffic was real. If that is safe, add --live {DIRECT}."
+                self._bypasses.append(self._redactor.text(text))
+
     def check_live_calls(self, run: Task) -> None:
         """Find the recorded calls that are due at a live service, and that this run's own task does not hold."""
-        if self.is_model_live:
-            return
-        made = Counter(call.name for recording in run.service_recordings for call in recording.calls)
+        live = [recording for recording in run.service_recordings if recording.session.origin == "live"]
+        made = Counter((call.name, call.outcome == "ok") for recording in live for call in recording.calls)
         for service in self.services.recorded:
-            if not service.is_live:
-                played = service.playback.played_calls()
-                made.subtract(one.call.name for seq, one in enumerate(self._calls_to(service), 1) if seq in played)
-        for service in self.services.recorded:
-            if service.is_live and not service.is_ignored:
-                for one in filter(_is_due, self._calls_to(service)):
-                    made[one.call.name] -= 1
-                    if made[one.call.name] < 0:
-                        self._missing.append(f"{service.name}/{one.call.name}")
+            if not service.is_live or service.is_ignored:
+                continue
+            due = [one.call for one in self._calls_to(service) if self._is_due(one)]
+            # A call that succeeded must do so again. One that failed may end in any way.
+            for call in sorted(due, key=lambda call: call.outcome != "ok"):
+                has_succeeded = call.outcome == "ok" or not made[call.name, False]
+                if made[call.name, has_succeeded]:
+                    made[call.name, has_succeeded] -= 1
+                else:
+                    self._not_done_live.append(f"{service.name}/{call.name}")
 
     def report(self, task: str, status: int, *, strict: bool) -> PlaybackReport:
         """Return the verdict on an agent that has ended. With `strict`, a gap or a note fails it."""
@@ -150,6 +165,7 @@ class Replay:
             findings.gaps.append("The agent asked the recording for nothing, so nothing was checked.")
         if findings.misses:
             findings.gaps.clear()  # they only follow from the miss
+        findings.gaps += self._bypasses
 
         verdict: Verdict = "pass"
         if findings.misses or status or (strict and (findings.gaps or findings.notes)):
@@ -167,7 +183,14 @@ class Replay:
             misses=findings.misses,
             gaps=findings.gaps,
             notes=findings.notes,
+            own_tools=self._own_tools(),
         )
+
+    def _own_tools(self) -> list[str]:
+        """A shell, a function and the tool of a stdio server that is not wrapped all look alike from here."""
+        played = self.model.played_seqs
+        own = [one for one in self._calls if not one.session.is_with_service and one.turn in played]
+        return list(dict.fromkeys(one.call.name for one in own))
 
     def _count_turns(self) -> Played:
         if self.is_model_live:
@@ -183,7 +206,7 @@ class Replay:
     def _count_calls(self) -> Played:
         """A recorded model asks for the same calls again, so one that was not played may have been made elsewhere."""
         count = Played(0, 0)
-        missing = list(self._missing)
+        missing: list[str] = []
         skipped: list[str] = []
         for service in self.services.recorded:
             if service.is_live or service.is_ignored:
@@ -197,11 +220,20 @@ class Replay:
                 count.played += seq in played
                 if seq not in played:
                     name = f"{service.name}/{one.call.name}"
-                    (missing if _is_due(one) and not self.is_model_live else skipped).append(name)
-        if missing:
+                    (missing if self._is_due(one) else skipped).append(name)
+        if missing and self.is_model_live:
+            self._findings.gaps.append(
+                f"The live model never made these recorded writes: {_listed(missing)}. If a tool only reads, declare "
+                "`class: read` and record again. If a service does not matter, name it in --ignore."
+            )
+        elif missing:
             self._findings.gaps.append(
                 f"These recorded calls never arrived: {_listed(missing)}. The agent left them out, or their servers "
                 "are no longer wrapped. If a service does not matter, name it in --ignore."
+            )
+        if self._not_done_live:
+            self._findings.gaps.append(
+                f"These recorded calls did not reach the live service, or failed there: {_listed(self._not_done_live)}."
             )
         if skipped and not self._findings.misses:
             self._findings.note(f"Recorded, but not asked for: {_listed(skipped)}.")
@@ -212,27 +244,40 @@ class Replay:
         key = service.session.service, service.session.protocol, service.session.target
         return [one for one in self._calls if (one.service, one.session.protocol, one.session.target) == key]
 
+    def _is_due(self, one: TaskCall) -> bool:
+        """Return whether a run must make a call again. A live model may find other ways to read, but not to act."""
+        is_write = one.call.tool_class != "read"
+        if self.is_model_live:
+            return is_write and one.call.outcome == "ok"
+        # An agent's own code writes too, before, between and after turns.
+        return one.use is not None or (is_write and (one.turn is not None or one.call.outcome == "ok"))
+
     def _check_live(self, config: Config) -> None:
         recorded = self.services.recorded
-        unread = [
-            str(message.body)
-            for recording in self._task.recordings
-            for message in recording.messages
-            if message.method == uninspected.METHOD
-        ]
-        known = {MODEL, *config.services, *unread, *(authority.rpartition(":")[0] for authority in unread)}
+        unread = self._noted_hosts(uninspected.METHOD) + self._noted_hosts(uninspected.DIRECT)
+        known = {MODEL, DIRECT, *config.services, *unread, *(authority.rpartition(":")[0] for authority in unread)}
         known |= {one.session.service for one in recorded}
         for name in self.services.live:
             if name not in known and not name.rpartition(":")[2].isdecimal():
                 choices = ", ".join(dict.fromkeys([MODEL, *(one.name for one in recorded), *unread]))
                 raise SetupError(f"The task has no service '{name}'. --live takes one of: {choices}.")
 
+    def _check_recorded_bypasses(self) -> None:
+        """The agent would go round the proxy again, and only this refusal comes before the side effect."""
+        hosts = [host for host in self._noted_hosts(uninspected.DIRECT) if not self._may_bypass(host)]
+        if hosts:
+            raise SetupError(
+                f"The recorded agent connected to {_listed(hosts)} without the proxy, so playback can neither answer "
+                f"nor stop that traffic. Make the program use HTTP_PROXY, or wrap its server, and record again. To "
+                f"let it connect for real, add --live {DIRECT}."
+            )
 
-def _is_due(one: TaskCall) -> bool:
-    """Return whether a run must make a call again. An agent's own code writes too, before, between and after turns."""
-    if one.use is not None:
-        return True
-    return one.call.tool_class != "read" and (one.turn is not None or one.call.outcome == "ok")
+    def _may_bypass(self, authority: str) -> bool:
+        return any(name in self.services.live for name in (DIRECT, authority, authority.rpartition(":")[0]))
+
+    def _noted_hosts(self, method: str) -> list[str]:
+        messages = (message for recording in self._task.recordings for message in recording.messages)
+        return [str(message.body) for message in messages if message.method == method]
 
 
 def _listed(names: list[str]) -> str:

@@ -1,0 +1,114 @@
+"""Notices the TCP connections of an agent's processes that go round the forward proxy.
+
+A process's sockets can only be sampled, so a connection that lasts less than an interval may be missed.
+"""
+
+import contextlib
+import threading
+import time
+from collections.abc import Callable, Iterator
+from itertools import pairwise
+from pathlib import PurePath
+from typing import NamedTuple
+
+import psutil
+
+from calltape_proxy.protocols.urls import is_loopback
+from calltape_proxy.runtime import ancestry
+from calltape_proxy.transport.forward.origins import Origin
+
+_MIN_INTERVAL = 0.05
+_IDLE_RATIO = 50  # it rests this many times as long as a look takes, and so uses 2% of a core at most
+_LAUNCHER_WORDS = 6  # as in `python -E -P -m calltape proxy`
+
+
+class DirectConnection(NamedTuple):
+    """A program, and the address that it reached without the proxy."""
+
+    program: str
+    where: Origin
+
+    def __str__(self) -> str:
+        return f"{self.program} connected to {self.where.authority} without the proxy"
+
+
+class _Socket(NamedTuple):
+    process: psutil.Process
+    local: Origin
+    remote: Origin | None  # None if it listens
+
+
+class BypassWatch:
+    """`found` has each address that was reached directly, other than a calltape's and the agent's own."""
+
+    def __init__(self, proxy: Origin, is_own_listener: Callable[[Origin], bool]) -> None:
+        self.found: dict[Origin, DirectConnection] = {}
+        self._proxy = proxy
+        self._is_own_listener = is_own_listener
+        self._stopping = threading.Event()
+        self._thread: threading.Thread | None = None
+
+    def start(self, pid: int) -> None:
+        """Watch a process and its descendants, from a thread."""
+        self._thread = threading.Thread(target=self._run, args=(pid,), daemon=True)
+        self._thread.start()
+
+    def close(self) -> None:
+        """Stop watching. `found` is then complete."""
+        self._stopping.set()
+        if self._thread:
+            self._thread.join()
+
+    def _run(self, pid: int) -> None:
+        interval = _MIN_INTERVAL
+        with contextlib.suppress(psutil.NoSuchProcess):
+            agent = psutil.Process(pid)
+            while not self._stopping.wait(interval):
+                began = time.thread_time()
+                for connection in _direct_connections(agent, self._proxy):
+                    if not self._is_own_listener(connection.where):
+                        self.found.setdefault(connection.where, connection)
+                interval = max(_MIN_INTERVAL, (time.thread_time() - began) * _IDLE_RATIO)
+
+
+def _direct_connections(agent: psutil.Process, proxy: Origin) -> Iterator[DirectConnection]:
+    sockets = [socket for process in [agent, *agent.children(recursive=True)] for socket in _sockets(process)]
+    listening = {socket.local.port for socket in sockets if socket.remote is None}
+    local_ends = {socket.local for socket in sockets}
+    for process, local, remote in sockets:
+        if remote is None or local.port in listening or remote.is_same(proxy):
+            continue
+        is_internal = remote in local_ends or (remote.port in listening and is_loopback(remote.host))
+        with contextlib.suppress(psutil.Error):
+            if not (is_internal or _is_behind_calltape(process, agent) or _is_inherited(local)):
+                yield DirectConnection(process.name(), remote)
+
+
+def _sockets(process: psutil.Process) -> Iterator[_Socket]:
+    """Yield the sockets of a process that listen, or that have been connected."""
+    with contextlib.suppress(psutil.Error):
+        for connection in process.net_connections("tcp"):
+            if connection.status == psutil.CONN_LISTEN and connection.laddr:
+                yield _Socket(process, _origin(*connection.laddr), None)
+            elif connection.status != psutil.CONN_SYN_SENT and connection.laddr and connection.raddr:
+                yield _Socket(process, _origin(*connection.laddr), _origin(*connection.raddr))
+
+
+def _origin(host: str, port: int) -> Origin:
+    return Origin("http", host.removeprefix("::ffff:"), port)
+
+
+def _is_behind_calltape(process: psutil.Process, agent: psutil.Process) -> bool:
+    """What a wrapped server does is the business of its own proxy, which under playback does not start it."""
+    for ancestor in ancestry.lineage(process.pid):
+        words = ancestor.cmdline()[:_LAUNCHER_WORDS]
+        if any(PurePath(word).stem == "calltape" and command in ("proxy", "hook") for word, command in pairwise(words)):
+            return True
+        if ancestor == agent:
+            break
+    return False
+
+
+def _is_inherited(local: Origin) -> bool:
+    """The agent gets this process's descriptors, such as a standard input that is a socket."""
+    return any(socket.local == local for socket in _sockets(psutil.Process()))

@@ -1,0 +1,94 @@
+"""Programs that ignore HTTP_PROXY are led through the proxy where that can be done, and are otherwise reported."""
+
+import os
+import sys
+from pathlib import Path
+
+import pytest
+
+import calltape
+from calltape_proxy.runtime import log
+from calltape_proxy.transport.forward import bypass
+from tests.record.helpers import calls
+from tests.support import packages
+from tests.support.certificates import certificate
+from tests.support.processes import require_program
+
+PROGRAMS = Path(__file__).parent / "programs"
+NODE_PATHS = ["default", "own", "again", "fetch"]
+RUNTIMES = {
+    "node": lambda: ([require_program("node"), PROGRAMS / "node_clients.cjs"], NODE_PATHS),
+    "node22": lambda: ([packages.node(22), PROGRAMS / "node_clients.cjs"], NODE_PATHS),
+    "java": lambda: (
+        [require_program("java"), "-XX:TieredStopAtLevel=1", PROGRAMS / "JavaClients.java"],
+        ["old", "new"],
+    ),
+}
+
+# It talks to itself and through the proxy, and to the service directly if DIRECT is set. It keeps those connections
+# until the file in its arguments is gone, or else for no time.
+AGENT = """
+import http.client, os, socket, sys, time, urllib.request
+urllib.request.urlopen(f"http://{sys.argv[1]}/proxied").read()
+own = socket.create_server(("127.0.0.1", 0))
+inside = socket.create_connection(own.getsockname()), own.accept()
+proxy = socket.create_connection(os.environ["HTTP_PROXY"][7:].split(":"))
+if os.environ.get("DIRECT"):
+    direct = http.client.HTTPConnection(sys.argv[1])
+    direct.request("POST", "/direct")
+    direct.getresponse().read()
+open(sys.argv[2], "w").close()
+while os.path.exists(sys.argv[2]):
+    time.sleep(0.01)
+"""
+
+
+@pytest.mark.parametrize("runtime", RUNTIMES)
+def test_a_runtime_that_ignores_the_variables_is_recorded_and_played(home, web, monkeypatch, runtime):
+    program, paths = RUNTIMES[runtime]()
+    authority = certificate(home.folder / "private.pem")
+    monkeypatch.setenv("SSL_CERT_FILE", str(authority))
+    monkeypatch.setenv("XDG_DATA_HOME", str(home.folder / 'it\'s a "data" folder'))
+    services = web(), web(tls=authority)
+    workspace, command = calltape.Workspace(home.tape), [*program, *(service.url for service in services)]
+    assert workspace.record(command).status == 0
+    assert [name for _, name, _ in calls(home)] == [f"POST /{path}" for path in paths] * 2
+    report = workspace.playback_task("task:last", command)
+    assert report.verdict == "pass", report.lines
+    assert [len(service.seen) for service in services] == [len(paths)] * 2
+
+
+def test_a_connection_that_goes_round_the_proxy_is_reported_and_never_passes(home, web, monkeypatch):
+    service, waiting, said = web(), home.folder / "waiting", []
+    look = bypass._direct_connections
+
+    def look_and_release(*arguments):
+        was_waiting = waiting.exists()
+        yield from look(*arguments)
+        if was_waiting:
+            waiting.unlink()
+
+    monkeypatch.setattr(bypass, "_direct_connections", look_and_release)
+    monkeypatch.setattr(log, "say", said.append)
+    address, workspace = service.url.removeprefix("http://"), calltape.Workspace(home.tape)
+    command = ["sh", "-c", '"$@"; true', "sh", sys.executable, "-Sc", AGENT, address, waiting]
+
+    def direct_posts():
+        return sum(path == "/direct" for _, path, _, _ in service.seen)
+
+    clean = workspace.record(command).task
+    assert (workspace.playback_task(f"task:{clean}", command).verdict, said) == ("pass", [])
+
+    monkeypatch.setitem(os.environ, "DIRECT", "1")
+    report = workspace.playback_task(f"task:{clean}", command)
+    assert (report.exit_status, direct_posts()) == (3, 1)
+    assert f"connected to {address} without the proxy, so that traffic was real" in report.gaps[0]
+
+    task = f"task:{workspace.record(command).task}"
+    [warning] = said
+    assert f"connected to {address} without the proxy" in warning
+    assert [(part.tool, part.what) for part in workspace.audit(task).uninspected] == [(address, "host")]
+    with pytest.raises(calltape.SetupError, match="add --live direct"):
+        workspace.playback_task(task, command)
+    assert direct_posts() == 2
+    assert (workspace.playback_task(task, command, live="direct").verdict, direct_posts()) == ("pass", 3)
