@@ -39,7 +39,7 @@ def excerpt(text: str, width: int, start: int = 0) -> str:
 
 def excerpts_at_difference(old: str, new: str, width: int) -> tuple[str, str]:
     """Return an excerpt of each text, from a place that lets their first difference show."""
-    common = len(os.path.commonprefix([old, new]))
+    common = len(os.path.commonprefix([old, new]))  # noqa: RUF071 - these are not paths
     start = 0
     if common > width // 2 and max(len(old), len(new)) > width:
         start = common - width // 4
