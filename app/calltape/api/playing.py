@@ -7,17 +7,17 @@ from pathlib import Path
 
 from calltape.api.arguments import check_choice
 from calltape.api.listening import ListenOptions
-from calltape.api.recordings import SessionRef, is_task, load_recording, recording_key
+from calltape.api.recordings import SessionRef, is_task, recording_key, spool_recording
 from calltape.api.serving import Server, open_server
 from calltape.api.settings import Settings, SettingsSource
 from calltape.api.wiring import temporary_tape
 from calltape_proxy.config.loading import load_config
 from calltape_proxy.config.schema import Config
 from calltape_proxy.model.errors import SetupError
-from calltape_proxy.model.records import Recording
 from calltape_proxy.pipeline.session import Session
 from calltape_proxy.runtime import log
 from calltape_proxy.runtime.formatting import counted
+from calltape_proxy.tape.spool import Spool
 from calltape_proxy.transport.stdio_agent import StdioAgent
 from calltape_replay.playback.misses import Miss
 from calltape_replay.playback.service import Playback
@@ -55,7 +55,7 @@ async def play_on_stdio(
     """Serve the agent on this process's stdio until it ends. Return the exit status and the misses."""
     fake = serves_stand_ins(values, is_task=is_task(session))
     settings = load_settings(source)
-    recording = await load_recording(source, session)
+    recording = await spool_recording(source, session)
     if recording.session.protocol == "api":
         raise SetupError("This is a recording of an API, whose clients speak HTTP. Add --listen 127.0.0.1:8080.")
     own_key = await recording_key(source, recording) is not None
@@ -97,7 +97,7 @@ async def play_on_http(
             source = SettingsSource(source.tape)
         else:
             settings = load_settings(source)
-        recording = await load_recording(source, session)
+        recording = await spool_recording(source, session)
         key = await recording_key(source, recording)
         server = await stack.enter_async_context(open_server(settings, "playback", standalone=standalone, key=key))
         playback = Playback(
@@ -130,7 +130,7 @@ def load_settings(source: SettingsSource) -> Settings:
         return source.load(secrets=False)
 
 
-def _announce(server: Server, recording: Recording, where: str) -> None:
+def _announce(server: Server, recording: Spool, where: str) -> None:
     server.announce(f"Playing back {counted(len(recording.calls), 'call')} of session {recording.session.id} {where}")
 
 

@@ -10,17 +10,19 @@ import itertools
 import pickle
 import sqlite3
 import weakref
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, MutableMapping, Sequence
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from calltape_proxy.model.errors import SetupError
+from calltape_proxy.privacy.key import Key
 
 K = TypeVar("K", bound=Hashable)
 V = TypeVar("V")
 T = TypeVar("T")
 
-_CACHE_KB = 6000
 _PAGE = 200
+_KEYS_IN_MEMORY = 5000
 _TABLES = """
 CREATE TABLE maps (map INTEGER, key BLOB, value BLOB, PRIMARY KEY (map, key)) WITHOUT ROWID;
 CREATE TABLE lists (key BLOB, position INTEGER, item INTEGER, PRIMARY KEY (key, position)) WITHOUT ROWID;
@@ -30,11 +32,11 @@ CREATE TABLE lists (key BLOB, position INTEGER, item INTEGER, PRIMARY KEY (key, 
 class Scratch:
     """A database with these `tables`, and room for maps and lists. Only one thread may use it at a time."""
 
-    def __init__(self, tables: str = "") -> None:
+    def __init__(self, tables: str = "", *, cache_kb: int = 6000) -> None:
         self._connection = sqlite3.connect("", isolation_level=None, check_same_thread=False)
         weakref.finalize(self, self._connection.close)
         # In a transaction that is never committed, nothing is written until the cache is full.
-        self._connection.executescript(f"PRAGMA cache_size = -{_CACHE_KB}; BEGIN; {_TABLES} {tables}")
+        self._connection.executescript(f"PRAGMA cache_size = -{cache_kb}; BEGIN; {_TABLES} {tables}")
         self._numbers = itertools.count(1)
 
     def new_number(self) -> int:
@@ -45,6 +47,13 @@ class Scratch:
         """Run a statement. Raises SetupError if there is no room for what it stores."""
         try:
             return self._connection.execute(statement, values)
+        except sqlite3.OperationalError as error:
+            raise no_room(error) from None
+
+    def run_many(self, statement: str, rows: Iterable[Sequence[object]]) -> None:
+        """Run a statement once for each row. Raises as `run` does."""
+        try:
+            self._connection.executemany(statement, rows)
         except sqlite3.OperationalError as error:
             raise no_room(error) from None
 
@@ -81,10 +90,10 @@ class Map(Generic[K, V]):
         stored = self._scratch.value("SELECT value FROM maps WHERE map = ? AND key = ?", self._number, _stored(key))
         return None if stored is None else pickle.loads(stored)
 
-    def pop(self, key: K) -> V | None:
-        """Remove a key, and return its value or None."""
+    def __getitem__(self, key: K) -> V:
         value = self.get(key)
-        self._scratch.run("DELETE FROM maps WHERE map = ? AND key = ?", self._number, _stored(key))
+        if value is None:
+            raise KeyError(key)
         return value
 
     def __setitem__(self, key: K, value: V) -> None:
@@ -130,10 +139,73 @@ class Numbers:
             if len(page) < _PAGE:
                 return
 
+    def last(self) -> int:
+        """Return the last item of a list that has one."""
+        item: int = self._scratch.value("SELECT item FROM lists WHERE key = ? ORDER BY position DESC LIMIT 1", self.key)
+        return item
+
     def slice(self, start: int, count: int) -> list[int]:
         """Return at most `count` items from a position."""
         query = "SELECT item FROM lists WHERE key = ? AND position >= ? ORDER BY position LIMIT ?"
         return [item for (item,) in self._scratch.run(query, self.key, start, count)]
+
+
+class SpillingDict(MutableMapping[K, V]):
+    """A dictionary whose later keys go to a scratch database of its own. One that stays small has none.
+
+    It may hold private values, so what spills is encrypted under a key that is only in memory.
+    """
+
+    def __init__(self) -> None:
+        self._first: dict[K, V] = {}
+        self._scratch: Scratch | None = None
+        self._spilled = 0
+
+    @cached_property
+    def _key(self) -> Key:
+        return Key.random()
+
+    def _name(self, key: K) -> str:
+        return self._key.digest("scratch", repr(key))
+
+    def _item(self, stored: bytes) -> tuple[K, V]:
+        item: tuple[K, V] = pickle.loads(self._key.decrypt(stored))
+        return item
+
+    def __getitem__(self, key: K) -> V:
+        if key in self._first or self._scratch is None:
+            return self._first[key]
+        stored = self._scratch.value("SELECT item FROM items WHERE key = ?", self._name(key))
+        if stored is None:
+            raise KeyError(key)
+        return self._item(stored)[1]
+
+    def __setitem__(self, key: K, value: V) -> None:
+        if key in self._first or (self._scratch is None and len(self._first) < _KEYS_IN_MEMORY):
+            self._first[key] = value
+            return
+        self._scratch = self._scratch or Scratch("CREATE TABLE items (key TEXT UNIQUE, item BLOB)", cache_kb=1000)
+        row = self._key.encrypt(pickle.dumps((key, value))), self._name(key)
+        if self._scratch.run("INSERT OR IGNORE INTO items (item, key) VALUES (?, ?)", *row).rowcount:
+            self._spilled += 1
+        else:
+            self._scratch.run("UPDATE items SET item = ? WHERE key = ?", *row)
+
+    def __delitem__(self, key: K) -> None:
+        if key in self._first or self._scratch is None:
+            del self._first[key]
+        elif self._scratch.run("DELETE FROM items WHERE key = ?", self._name(key)).rowcount:
+            self._spilled -= 1
+        else:
+            raise KeyError(key)
+
+    def __iter__(self) -> Iterator[K]:
+        yield from self._first
+        if self._scratch:
+            yield from (self._item(item)[0] for (item,) in self._scratch.run("SELECT item FROM items ORDER BY rowid"))
+
+    def __len__(self) -> int:
+        return len(self._first) + self._spilled
 
 
 class Lazy(Generic[T]):

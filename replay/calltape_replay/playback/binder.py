@@ -7,6 +7,7 @@ from collections.abc import Collection, MutableMapping
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.privacy.redactor import Redactor
+from calltape_proxy.tape.scratch import SpillingDict
 from calltape_replay.playback.placeholder_match import Fills
 
 
@@ -19,7 +20,7 @@ class Binder(ABC):
 
     def __init__(self, redactor: Redactor) -> None:
         self.redactor = redactor
-        self._values: MutableMapping[str, Json] = {}
+        self._values: MutableMapping[str, Json] = SpillingDict()
 
     def __contains__(self, placeholder: str) -> bool:
         return placeholder in self._values

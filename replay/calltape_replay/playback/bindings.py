@@ -2,7 +2,7 @@
 
 import itertools
 import re
-from collections.abc import Collection, Iterable, MutableMapping, Set
+from collections.abc import Collection, Container, Iterable, MutableMapping
 
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
@@ -10,6 +10,7 @@ from calltape_proxy.privacy import schemas
 from calltape_proxy.privacy.placeholder import KINDS, OPENING, PLACEHOLDER, kind_of
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.privacy.stand_ins import stand_in
+from calltape_proxy.tape.scratch import SpillingDict
 from calltape_proxy.values import pointer
 from calltape_proxy.values.payloads import embedded_json
 from calltape_proxy.values.words import words
@@ -28,12 +29,12 @@ class Bindings(Binder):
     With `fake`, a placeholder that is served before the agent has given its value is bound to an invented one.
     """
 
-    def __init__(self, recorded: Set[str], redactor: Redactor, *, fake: bool = False) -> None:
+    def __init__(self, recorded: Container[str], redactor: Redactor, *, fake: bool = False) -> None:
         super().__init__(redactor)
-        self.stand_ins: dict[str, str] = {}  # by placeholder
+        self.stand_ins = SpillingDict[str, str]()  # by placeholder
         self._fake = fake
         self._recorded = recorded
-        self._owners: MutableMapping[str, str] = {}  # the recorded placeholder, by a value's identity
+        self._owners: MutableMapping[str, str] = SpillingDict()  # the recorded placeholder, by a value's identity
         self._claimed: set[str] = set()  # the placeholders that a request's headers have matched
         self._has_key = False  # a live value has hashed to a recorded placeholder
 

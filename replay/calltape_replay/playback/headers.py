@@ -1,11 +1,12 @@
 """Which of a request's headers could have decided its reply. Any header could, unless it is known not to."""
 
 import re
-from collections.abc import Collection, Hashable, Sequence
+from collections.abc import Collection, Hashable, Iterable
+from typing import NamedTuple
 from urllib.parse import urlsplit
 
 from calltape_proxy.model.jsontext import Json
-from calltape_proxy.model.records import Recording
+from calltape_proxy.model.records import SessionRecord
 from calltape_proxy.privacy.names import names_credential
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.protocols import signatures
@@ -46,24 +47,46 @@ def preferences(head: Head, path: str) -> list[Hashable]:
     return [(slash, ids), *general] if ids else general
 
 
-class SignificantHeaders:
-    """Reads the headers that matter, by name, in headers spelling."""
+class HeaderNames(NamedTuple):
+    """The significant headers that any of some requests had, and those in which they differ."""
 
-    def __init__(self, recording: Recording, interactions: Sequence[Interaction], ignore: Collection[str]) -> None:
-        self._is_api = recording.session.protocol == "api"
-        self._target = recording.session.target
+    names: set[str]
+    varying: set[str]
+
+
+class SignificantHeaders:
+    """Reads the headers that matter, by name, in one spelling. It must first be given every interaction."""
+
+    def __init__(self, session: SessionRecord, ignore: Collection[str]) -> None:
+        self._is_api = session.protocol == "api"
+        self._target = session.target
         self._ignore = {name.lower() for name in ignore}
-        requests = [Head(interaction.request.headers) for interaction in interactions]
-        replies = [Head(interaction.reply.headers) for interaction in interactions if interaction.reply]
-        # Playback makes every cookie valid for its host, even headers that the recorded client could not keep.
-        given = {value.partition("=")[0].strip() for head in replies for value in head.values("set-cookie")}
-        self._unkept_cookies = given - {name for head in requests for name in _cookies(head)}
-        self._knows_signers = any(layout.read(interaction.request.layout).signer for interaction in interactions)
+        self._given_cookies: set[str] = set()
+        self._kept_cookies: set[str] = set()
+        self._knows_signers = False
+
+    def add(self, interaction: Interaction) -> None:
+        """Take note of an interaction's cookies and signature."""
+        if interaction.reply:
+            given = Head(interaction.reply.headers).values("set-cookie")
+            self._given_cookies.update(value.partition("=")[0].strip() for value in given)
+        self._kept_cookies.update(_cookies(Head(interaction.request.headers)))
+        self._knows_signers = self._knows_signers or bool(layout.read(interaction.request.layout).signer)
 
     def of_interaction(self, interaction: Interaction) -> dict[str, Json]:
         """Return the significant headers of a recorded request."""
         record = interaction.request
         return self.of_request(Head(record.headers), layout.read(record.layout).signer)
+
+    def names_in(self, interactions: Iterable[Interaction]) -> HeaderNames:
+        """Return the names of these recorded requests' significant headers."""
+        found = HeaderNames(set(), set())
+        first = None
+        for headers in map(self.of_interaction, interactions):
+            first = headers if first is None else first
+            found.names.update(headers)
+            found.varying.update(name for name in headers | first if headers.get(name) != first.get(name))
+        return found
 
     def of_request(self, head: Head, signer: str | None = None) -> dict[str, Json]:
         """Return the significant headers of a request. `signer` is who signed it, if that is known already."""
@@ -80,22 +103,23 @@ class SignificantHeaders:
         """Return whether the request is signed, and the tape is too old to say who signed its requests."""
         return not self._knows_signers and signatures.signer(head.get("authorization") or "") is not None
 
-    def compared(self, recorded: Sequence[dict[str, Json]], live: dict[str, Json]) -> frozenset[str] | None:
+    def compared(self, recorded: HeaderNames, live: dict[str, Json]) -> frozenset[str] | None:
         """Return the names to compare, or None for all.
 
         An MCP client is set up anew for playback, so it need send only the headers that tell these calls apart.
         """
         if self._is_api:
             return None
-        names = {name for headers in recorded for name in headers}
-        varying = {name for name in names if any(headers.get(name) != recorded[0].get(name) for headers in recorded)}
+        names, varying = recorded
         return frozenset(name for name in names if name in live or (name in varying and not names_credential(name)))
 
     def _value(self, head: Head, name: str, signer: str | None) -> Json:
         value = ", ".join(head.values(name)).strip()
         if name == "cookie":
+            # Playback makes every cookie valid for its host, even one that the recorded client could not keep.
             cookies = _cookies(head).items()
-            return {key: text for key, text in cookies if key not in self._unkept_cookies} or None
+            kept, given = self._kept_cookies, self._given_cookies
+            return {key: text for key, text in cookies if key in kept or key not in given} or None
         if name == "authorization":
             return _authorization(value, signer or signatures.signer(value))
         if name == "origin" and self._is_own_origin(value, head):

@@ -1,15 +1,18 @@
 """Groups a recording's messages into interactions, in a form that suits either protocol generation."""
 
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NamedTuple
 
 from calltape_proxy.gate import dialog
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import CallRecord, MessageRecord, Recording
 from calltape_proxy.protocols import api, rpc
+from calltape_proxy.tape.scratch import Map, Numbers, Scratch
+from calltape_proxy.tape.spool import Spool
 from calltape_proxy.values import pointer
+from calltape_proxy.values.bounded import BoundedDict
 
 QUESTIONS = {"sampling/createMessage": "sampling", "elicitation/create": "elicitation", "roots/list": "roots"}
 # These are open for long, or say nothing of the work in hand, so nothing else belongs to them.
@@ -39,6 +42,12 @@ class Interaction:
     after: list[MessageRecord] = field(default_factory=list)  # unsolicited, sent while nothing was open
     preferences: list[Hashable] = field(default_factory=list)  # they choose among equal requests, but need not match
     only_queries: bool = False  # GraphQL that changes nothing, whatever its class on the tape
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Interaction) and other.request.n == self.request.n
+
+    def __hash__(self) -> int:
+        return self.request.n
 
     @property
     def stateless(self) -> bool:
@@ -77,25 +86,106 @@ def section(value: Json, name: str) -> dict[str, Any]:
 
 def group_interactions(recording: Recording) -> list[Interaction]:
     """Return the recording's interactions, in the order of their requests."""
-    grouper = _Grouper(recording)
-    for record in sorted(recording.messages, key=lambda record: record.n):
-        if record.kind != "answer":
-            grouper.add(record)
-    return grouper.interactions
+    calls = {call.seq: call for call in recording.calls}
+    return list(Interactions(Spool.of(recording), Scratch(), calls.get))
+
+
+class _Outline(NamedTuple):
+    """What is known of an interaction besides its request, with each message as its number."""
+
+    method: str
+    request_id: str  # as canonical JSON
+    reply: int | None = None
+    last_round: int | None = None
+    has_others: bool = False  # steps, or messages after it
+
+
+class Interactions:
+    """A recording's interactions, each known by the number of its request. They are put together when they are read."""
+
+    def __init__(self, recording: Spool, scratch: Scratch, find_call: Callable[[int], CallRecord | None]) -> None:
+        self.recording = recording
+        self.numbers = Numbers(scratch, "interactions")
+        self.outlines = Map[int, _Outline](scratch)
+        self.answers = Map[int, dict[str, Json]](scratch)  # by the number of the message that asked
+        self._scratch = scratch
+        self._find_call = find_call
+        self._matching = Map[int, tuple[list[Hashable], bool]](scratch)
+        self._recent = BoundedDict[int, Interaction](16)
+        grouper = _Grouper(self, scratch)
+        for record in recording.messages:
+            if record.kind != "answer":
+                grouper.add(record)
+
+    def __iter__(self) -> Iterator[Interaction]:
+        return map(self.get, self.numbers)
+
+    def get(self, number: int) -> Interaction:
+        """Return the interaction whose request has this number."""
+        if number not in self._recent:
+            self._recent[number] = self._assemble(number)
+        return self._recent[number]
+
+    def set_matching(self, interaction: Interaction, preferences: list[Hashable], *, only_queries: bool) -> None:
+        """Set, and keep, the fields of an interaction that come from reading its request."""
+        interaction.preferences, interaction.only_queries = preferences, only_queries
+        self._matching[interaction.request.n] = preferences, only_queries
+
+    def steps_of(self, number: int) -> Numbers:
+        """Return the messages that an interaction got before its reply."""
+        return Numbers(self._scratch, "steps", number)
+
+    def messages_after(self, number: int) -> Numbers:
+        """Return the unsolicited messages that followed an interaction."""
+        return Numbers(self._scratch, "after", number)
+
+    def message(self, number: int) -> MessageRecord:
+        """Return a message of the recording."""
+        record = self.recording.messages.get(number)
+        assert record
+        return record
+
+    def _assemble(self, number: int) -> Interaction:
+        outline, request = self.outlines[number], self.message(number)
+        call = self._find_call(request.call or 0)
+        interaction = Interaction(request, outline.method, section(request.body, "params"), call)
+        interaction.reply = self.recording.messages.get(outline.reply)
+        interaction.preferences, interaction.only_queries = self._matching.get(number) or ([], False)
+        if outline.has_others:
+            interaction.steps = [self._step(self.message(n)) for n in self.steps_of(number)]
+            interaction.after = list(map(self.message, self.messages_after(number)))
+        return interaction
+
+    def _step(self, record: MessageRecord) -> MessageRecord | InputRound:
+        if record.answers is not None:
+            result = section(record.body, "result")
+            questions, state = section(result, "inputRequests"), result.get("requestState")
+        elif record.kind == "request":
+            question = {key: record.body[key] for key in ("method", "params") if key in record.body}
+            questions, state = {_question_key(record.n): question}, None
+        else:
+            return record
+        return InputRound(record, questions, state, self.answers.get(record.n))
+
+
+def _question_key(number: int) -> str:
+    return f"input-{number}"
 
 
 class _Grouper:
-    def __init__(self, recording: Recording) -> None:
-        self.interactions: list[Interaction] = []
-        self._calls = {call.seq: call for call in recording.calls}
-        self._is_api = recording.session.protocol == "api"
-        self._by_request: dict[int, Interaction] = {}
-        self._by_call: dict[int, Interaction] = {}
-        self._by_token: dict[str, Interaction] = {}
-        self._open: dict[str, Interaction] = {}  # by request id, newest last
-        self._awaiting_retry: dict[str, Interaction] = {}
-        self._open_questions: dict[int, InputRound] = {}
-        self._last: Interaction | None = None
+    """Gives each message to an interaction. Here, an interaction is its number."""
+
+    def __init__(self, interactions: Interactions, scratch: Scratch) -> None:
+        self._interactions = interactions
+        self._outlines = interactions.outlines
+        self._is_api = interactions.recording.session.protocol == "api"
+        self._retries = Map[int, int](scratch)  # by the number of a later request of the interaction
+        self._by_call = Map[int | None, int](scratch)
+        self._by_token = Map[str, int](scratch)
+        self._open: dict[str, int] = {}  # by request id, newest last
+        self._awaiting_retry: dict[str, int] = {}
+        self._open_questions: set[int] = set()
+        self._last: int | None = None
 
     def add(self, record: MessageRecord) -> None:
         if record.direction == "to-service":
@@ -105,10 +195,11 @@ class _Grouper:
                 self._request(record, record.method)
         elif record.direction == "to-agent":
             if record.answers is not None:
-                self._reply(record)
+                self._reply(record, record.answers)
             elif self._is_api:
-                if record.kind == "event" and record.call in self._by_call:
-                    self._by_call[record.call].steps.append(record)
+                number = self._by_call.get(record.call)
+                if record.kind == "event" and number is not None:
+                    self._add_step(number, record)
             elif record.kind in ("request", "notification") and isinstance(record.body, dict):
                 self._unsolicited(record)
 
@@ -117,69 +208,82 @@ class _Grouper:
         if method == "notifications/cancelled":
             self._open.pop(jsontext.canonical(params.get("requestId")), None)
             return
-        interaction = self._by_call.get(record.call or 0)
+        request_id = jsontext.canonical(record.body.get("id"))
+        number = self._by_call.get(record.call)
         if "requestState" in params or "inputResponses" in params:
-            interaction = self._awaiting_retry.pop(
-                rpc.round_key(method, params, params.get("requestState")), interaction
-            )
-        if interaction is None:
-            interaction = Interaction(record, method, params, self._calls.get(record.call or 0))
-            self.interactions.append(interaction)
-        elif interaction.rounds and not str(params.get("requestState")).startswith(dialog.STATE_PREFIX):
-            interaction.rounds[-1].answers = section(params, "inputResponses")
-        self._by_request[record.n] = interaction
+            number = self._awaiting_retry.pop(rpc.round_key(method, params, params.get("requestState")), number)
+        if number is None:
+            number = record.n
+            self._interactions.numbers.append(number)
+            self._outlines[number] = _Outline(method, request_id)
+        else:
+            self._retries[record.n] = number
+            last_round = self._outlines[number].last_round
+            if last_round is not None and not str(params.get("requestState")).startswith(dialog.STATE_PREFIX):
+                self._interactions.answers[last_round] = section(params, "inputResponses")
         if record.call:
-            self._by_call[record.call] = interaction
+            self._by_call[record.call] = number
         token = pointer.get(params, "/_meta/progressToken")
         if token is not pointer.MISSING:
-            self._by_token[jsontext.canonical(token)] = interaction
+            self._by_token[jsontext.canonical(token)] = number
         if record.kind == "notification":
-            self._last = interaction
+            self._last = number
         elif method not in _IDLE:
-            self._open[jsontext.canonical(record.body.get("id"))] = interaction
+            self._open[request_id] = number
 
-    def _reply(self, record: MessageRecord) -> None:
-        interaction = self._by_request.get(record.answers or 0)
-        if interaction is None:
+    def _reply(self, record: MessageRecord, request: int) -> None:
+        number = self._retries.get(request) or request
+        outline = self._outlines.get(number)
+        if outline is None:
             return
-        for body in (record.body, interaction.request.body):
-            if isinstance(body, dict):
-                request_id = jsontext.canonical(body.get("id"))
-                if self._open.get(request_id) is interaction:
-                    del self._open[request_id]
+        request_ids = [outline.request_id]
+        if isinstance(record.body, dict):
+            request_ids.append(jsontext.canonical(record.body.get("id")))
+        for request_id in request_ids:
+            if self._open.get(request_id) == number:
+                del self._open[request_id]
         result = section(record.body, "result")
         if result.get("resultType") == "input_required" and not self._is_api:
-            interaction.steps.append(InputRound(record, section(result, "inputRequests"), result.get("requestState")))
-            self._awaiting_retry[rpc.round_key(interaction.method, interaction.params, result.get("requestState"))] = (
-                interaction
-            )
+            self._add_step(number, record, is_round=True)
+            params = section(self._interactions.message(number).body, "params")
+            self._awaiting_retry[rpc.round_key(outline.method, params, result.get("requestState"))] = number
         else:
-            interaction.reply = record
-            if interaction.method not in _IDLE and record.delivery != "stopped":
-                self._last = interaction
+            self._outlines[number] = outline._replace(reply=record.n)
+            if outline.method not in _IDLE and record.delivery != "stopped":
+                self._last = number
 
     def _answer(self, record: MessageRecord) -> None:
-        input_round = self._open_questions.pop(record.answers or 0, None)
-        if input_round:
-            input_round.answers = dict.fromkeys(input_round.questions, section(record.body, "result"))
+        if record.answers is not None and record.answers in self._open_questions:
+            self._open_questions.remove(record.answers)
+            self._interactions.answers[record.answers] = {_question_key(record.answers): section(record.body, "result")}
 
     def _unsolicited(self, record: MessageRecord) -> None:
         """On stdio nothing says which request a log line or a question belongs to. The newest open one is likeliest."""
         params = section(record.body, "params")
         if record.method in ("notifications/subscriptions/acknowledged", "notifications/cancelled", "ping"):
             return
-        interaction = self._by_call.get(record.call or 0)
+        number = self._by_call.get(record.call)
         if record.method == "notifications/progress":
-            interaction = self._by_token.get(jsontext.canonical(params.get("progressToken")))
-        elif interaction is None or interaction.reply:
-            interaction = next(reversed(self._open.values()), None)
-        if interaction is None or interaction.reply:
-            earlier = interaction or self._last
-            if earlier and record.method != "notifications/progress":
-                earlier.after.append(record)
+            number = self._by_token.get(jsontext.canonical(params.get("progressToken")))
+        elif number is None or self._has_reply(number):
+            number = next(reversed(self._open.values()), None)
+        if number is None or self._has_reply(number):
+            earlier = self._last if number is None else number
+            if earlier is not None and record.method != "notifications/progress":
+                self._outlines[earlier] = self._outlines[earlier]._replace(has_others=True)
+                self._interactions.messages_after(earlier).append(record.n)
         elif record.kind == "request":
-            question = {key: record.body[key] for key in ("method", "params") if key in record.body}
-            self._open_questions[record.n] = input_round = InputRound(record, {f"input-{record.n}": question})
-            interaction.steps.append(input_round)
+            self._open_questions.add(record.n)
+            self._add_step(number, record, is_round=True)
         else:
-            interaction.steps.append(record)
+            self._add_step(number, record)
+
+    def _has_reply(self, number: int) -> bool:
+        return self._outlines[number].reply is not None
+
+    def _add_step(self, number: int, record: MessageRecord, *, is_round: bool = False) -> None:
+        outline = self._outlines[number]
+        self._outlines[number] = outline._replace(
+            has_others=True, last_round=record.n if is_round else outline.last_round
+        )
+        self._interactions.steps_of(number).append(record.n)

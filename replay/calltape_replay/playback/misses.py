@@ -62,11 +62,11 @@ def label(interaction: Interaction) -> str:
 
 def used_up(name: str, group: Group) -> str:
     """Explain that a write was requested more often than it was recorded."""
-    count = len(group.interactions)
+    count = len(group.members())
     recorded = "once" if count == 1 else f"{count} times"
     return (
         f"The recording of {name} is used up. It was recorded {recorded} with these arguments, last as "
-        f"{label(group.interactions[-1])}, and only a read is played again."
+        f"{label(group.last)}, and only a read is played again."
     )
 
 
@@ -77,8 +77,8 @@ def unmatched(name: str, content: Json, index: Index, bindings: Bindings) -> str
     if groups:
         group, differences = _nearest(groups, content, bindings.admits, _MAX_COUNTED)
         where = _describe(differences, content, bindings.redactor)
-        return f"{opening} Nearest is {label(group.interactions[0])}, where {where}."
-    firsts = {other: named[0].interactions[0] for other, named in islice(index.by_name.items(), _MAX_NAMES)}
+        return f"{opening} Nearest is {label(group.first)}, where {where}."
+    firsts = {group.name: group.first for group in index.names(_MAX_NAMES)}
     called = [other for other, interaction in firsts.items() if interaction.call]
     closest = difflib.get_close_matches(name[:200], called, n=1, cutoff=0)
     if closest:
@@ -91,7 +91,7 @@ def other_headers(name: str, content: Json, index: Index, admits: Admits, redact
     group, differences = _nearest(index.neighbours("", content), content, admits)
     header = differences[0].path[1] if differences else "NAME"
     return (
-        f"No recording matches {name} with these headers. Nearest is {label(group.interactions[0])}, where "
+        f"No recording matches {name} with these headers. Nearest is {label(group.first)}, where "
         f"{_describe(differences, content, redactor)}. If that does not matter, add --ignore {header}."
     )
 
@@ -105,7 +105,7 @@ def ambiguous(name: str, groups: list[Group]) -> str:
     return (
         f"{name} was recorded with several values of {header}, under another key, so playback cannot tell which this "
         f"one is. Send the recorded placeholder, such as {example} for "
-        f"{label(groups[0].interactions[0])}, or add --ignore {header} to play them in order."
+        f"{label(groups[0].first)}, or add --ignore {header} to play them in order."
     )
 
 

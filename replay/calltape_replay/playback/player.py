@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Any
 
 from calltape_proxy.model.jsontext import Json
@@ -14,11 +15,12 @@ from calltape_proxy.protocols.service import Emit
 from calltape_proxy.tape import layout
 from calltape_replay.playback import misses, protocol_versions
 from calltape_replay.playback.client import PlaybackClient
-from calltape_replay.playback.index import Group, Progress
+from calltape_replay.playback.index import Group
 from calltape_replay.playback.interactions import QUESTIONS, InputRound, Interaction, section
 from calltape_replay.playback.library import Library
 from calltape_replay.playback.misses import PlaybackMiss
 from calltape_replay.playback.placeholder_match import unify
+from calltape_replay.playback.progress import Progress
 
 _PAUSE_AFTER_PROGRESS = 0.05  # the TypeScript client drops progress that it reads in one piece with the reply
 
@@ -62,7 +64,7 @@ class Player:
         for candidate in self._candidates(number):
             recorded = candidate.rounds[number]
             if bindings.try_bind(unify(_recorded_decisions(recorded), live)):
-                if candidate is not self.interaction:
+                if candidate != self.interaction:
                     self.progress.release(self.group, self.interaction)
                     self.progress.played.add(candidate)
                 self.interaction = candidate
@@ -112,8 +114,8 @@ class Player:
     def _candidates(self, number: int) -> Iterator[Interaction]:
         """Yield the playable interactions that went as this one did up to a round, and have an answer to that."""
         so_far = [_recorded_decisions(earlier) for earlier in self.interaction.rounds[:number]]
-        others = (other for other in self.group.interactions if other.repeatable or other not in self.progress.played)
-        for candidate in (self.interaction, *others):
+        others = (other for other in self.group.interactions() if other.repeatable or other not in self.progress.played)
+        for candidate in chain([self.interaction], others):
             rounds = candidate.rounds
             if len(rounds) <= number or rounds[number].answers is None:
                 continue
@@ -148,9 +150,10 @@ class Player:
             return rpc.reply(request, {})
         task_id = _task_id(result)
         if task_id and self.interaction.call and not self._uses_tasks_as_recorded(request):
-            if str(task_id) not in self.library.task_results:
+            task_result = self.library.task_results.get(str(task_id))
+            if task_result is None:
                 raise PlaybackMiss(f"The recording of {self.name} has no result: {self._label} began a task only.")
-            record, result = self.library.task_results[str(task_id)]
+            record, result = task_result
         schema = {"properties": {"structuredContent": section(self.library.tools.get(self.name), "outputSchema")}}
         echoed = self.progress.bindings.echo(result, record.literal, schema)
         return protocol_versions.reply(request, echoed, was_stateless=self.interaction.stateless)

@@ -3,32 +3,57 @@
 from typing import Any
 
 from calltape_proxy.model.catalogue import Tool, listed_tools
-from calltape_proxy.model.records import Recording
 from calltape_proxy.privacy import schemas
 from calltape_proxy.protocols import rpc
 from calltape_proxy.protocols.mcp_server import GREETINGS, ServerIdentity, method_not_found
 from calltape_proxy.protocols.message import Message
+from calltape_proxy.tape.scratch import SpillingDict
 from calltape_replay.playback.interactions import Interaction, section
 
 _STATELESS_ONLY = ("resultType", "ttlMs", "cacheScope")
+_NAMED_BY = {"tools/call": "name", "prompts/get": "name", "resources/read": "uri"}
 _ACKNOWLEDGED = ("ping", "logging/setLevel", "resources/subscribe", "resources/unsubscribe")
 
 
 class HandshakeResponder:
-    """Answers what clients ask by themselves, where the recorded client asked otherwise or not at all."""
+    """Answers what clients ask by themselves, where the recorded client asked otherwise or not at all.
 
-    def __init__(self, recording: Recording, interactions: list[Interaction]) -> None:
-        self._interactions = interactions
-        served = [interaction for interaction in interactions if interaction.result]
+    It must first be given every interaction.
+    """
+
+    def __init__(self, service: str) -> None:
+        self._service = service
         self._greetings: dict[str, dict[str, Any]] = {}  # the first result of each
-        for interaction in served:
-            if interaction.method in GREETINGS:
-                self._greetings.setdefault(interaction.method, interaction.result)
-        only_discovered = list(self._greetings) == ["server/discover"]
-        self.stateless = only_discovered or any(
-            interaction.stateless for interaction in served if interaction.method not in GREETINGS
-        )
-        self.identity = self._identity(recording.session.service, served)
+        self._served_stateless = False
+        self._server_info: Any = None
+        self._used: set[str] = set()  # the first part of each method
+        self._requested = {method: SpillingDict[str, bool]() for method in _NAMED_BY}  # with whether it was a read
+
+    def add(self, interaction: Interaction) -> None:
+        """Take note of the next interaction."""
+        method, result = interaction.method, interaction.result
+        self._used.add(method.partition("/")[0])
+        if result and method in GREETINGS:
+            self._greetings.setdefault(method, result)
+        elif result:
+            self._served_stateless = self._served_stateless or interaction.stateless
+        self._server_info = self._server_info or section(result, "_meta").get(rpc.SERVER_INFO)
+        if method in _NAMED_BY and isinstance(name := interaction.params.get(_NAMED_BY[method]), str):
+            is_read = bool(interaction.call and interaction.repeatable)
+            self._requested[method][name] = is_read or self._requested[method].get(name, False)
+
+    @property
+    def stateless(self) -> bool:
+        """Whether the recorded service spoke the stateless generation."""
+        return self._served_stateless or list(self._greetings) == ["server/discover"]
+
+    @property
+    def identity(self) -> ServerIdentity:
+        """What the recorded service said of itself, or else what its traffic shows."""
+        greeting = self._greetings.get("initialize") or self._greetings.get("server/discover") or {}
+        info = greeting.get("serverInfo") or self._server_info or {"name": self._service, "version": "playback"}
+        capabilities: dict[str, Any] = {kind: {} for kind in ("tools", "resources", "prompts") if kind in self._used}
+        return ServerIdentity(info, greeting.get("capabilities", capabilities), greeting.get("instructions"))
 
     def greet(self, request: Message) -> Message:
         """Return the reply to `initialize` or `server/discover`: the recorded one, or else one that fits the rest."""
@@ -55,35 +80,20 @@ class HandshakeResponder:
             case "tools/list":
                 return rpc.reply(request, {"tools": self._called_tools()})
             case "prompts/list":
-                prompts = [{"name": name} for name in self._requested("prompts/get", "name")]
+                prompts = [{"name": name} for name in self._requested["prompts/get"]]
                 return rpc.reply(request, {"prompts": prompts})
             case "resources/list":
-                resources = [{"name": uri, "uri": uri} for uri in self._requested("resources/read", "uri")]
+                resources = [{"name": uri, "uri": uri} for uri in self._requested["resources/read"]]
                 return rpc.reply(request, {"resources": resources})
             case "resources/templates/list":
                 return rpc.reply(request, {"resourceTemplates": []})
         return None
 
-    def _identity(self, service: str, served: list[Interaction]) -> ServerIdentity:
-        greeting = self._greetings.get("initialize") or self._greetings.get("server/discover") or {}
-        infos = [section(interaction.result, "_meta").get(rpc.SERVER_INFO) for interaction in served]
-        info = next(filter(None, [greeting.get("serverInfo"), *infos]), {"name": service, "version": "playback"})
-        used = {interaction.method.partition("/")[0] for interaction in self._interactions}
-        capabilities: dict[str, Any] = {kind: {} for kind in ("tools", "resources", "prompts") if kind in used}
-        return ServerIdentity(info, greeting.get("capabilities", capabilities), greeting.get("instructions"))
-
     def _called_tools(self) -> list[Tool]:
-        calls = [interaction for interaction in self._interactions if interaction.call]
-        reads = {call.params.get("name") for call in calls if call.repeatable}
         return [
-            {"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": name in reads}}
-            for name in self._requested("tools/call", "name")
+            {"name": name, "inputSchema": {"type": "object"}, "annotations": {"readOnlyHint": is_read}}
+            for name, is_read in self._requested["tools/call"].items()
         ]
-
-    def _requested(self, method: str, key: str) -> list[str]:
-        """Return the distinct values of one parameter, over the recorded requests with this method."""
-        found = (interaction.params.get(key) for interaction in self._interactions if interaction.method == method)
-        return list(dict.fromkeys(value for value in found if isinstance(value, str)))
 
 
 def reply(request: Message, result: dict[str, Any], *, was_stateless: bool = True) -> Message:

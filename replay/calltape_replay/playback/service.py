@@ -7,13 +7,14 @@ from typing import Self
 
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
-from calltape_proxy.model.records import MessageRecord, Recording
+from calltape_proxy.model.records import MessageRecord
 from calltape_proxy.pipeline.call import CALL_METHODS
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.protocols import api, rpc
 from calltape_proxy.protocols.mcp_server import McpServer, ServerIdentity
 from calltape_proxy.protocols.message import Message
 from calltape_proxy.protocols.service import Emit, Link
+from calltape_proxy.tape.spool import AnyRecording, spooled
 from calltape_replay.playback import misses, responses
 from calltape_replay.playback.client import Abandoned, PlaybackClient
 from calltape_replay.playback.index import Group
@@ -36,7 +37,7 @@ class Playback(McpServer):
 
     def __init__(
         self,
-        recording: Recording,
+        recording: AnyRecording,
         redactor: Redactor | None = None,
         *,
         ignore: Collection[str] = (),
@@ -48,7 +49,7 @@ class Playback(McpServer):
         self.session = recording.session
         self.address = f"playback:{recording.session.id}"  # the target of the session that it serves
         self.misses: list[Miss] = []
-        self._library = Library(recording, redactor, ignore, own_key=own_key)
+        self._library = Library(spooled(recording), redactor, ignore, own_key=own_key)
         self._on_miss = on_miss
         self._scheme: str | None = scheme  # None if the client uses the service's own URLs
         self._fake = fake
@@ -126,7 +127,7 @@ class Playback(McpServer):
                 await self._play(waiting.popleft(), request, emit, resume=True)
                 return
         lookup, group = self._find(request)
-        if group is None or not group.interactions[0].answered:
+        if group is None or not group.first.answered:
             made_up = self._library.handshake.unrecorded(request)
             if made_up:
                 await emit(made_up)

@@ -1,4 +1,4 @@
-"""Chooses, among the interactions that input_round for the same thing, those that were asked with the same headers."""
+"""Chooses, among the interactions that asked for the same thing, those that were asked with the same headers."""
 
 from typing import NamedTuple
 
@@ -7,11 +7,13 @@ from calltape_proxy.model.jsontext import Json
 from calltape_proxy.privacy.names import names_credential
 from calltape_proxy.protocols import signatures
 from calltape_proxy.protocols.message import Head
+from calltape_proxy.tape.scratch import Map
 from calltape_replay.playback import misses
-from calltape_replay.playback.headers import SignificantHeaders
-from calltape_replay.playback.index import Group, Index, Progress
+from calltape_replay.playback.headers import HeaderNames, SignificantHeaders
+from calltape_replay.playback.index import Group, Index, Store
 from calltape_replay.playback.misses import PlaybackMiss
 from calltape_replay.playback.placeholder_match import Fills
+from calltape_replay.playback.progress import Progress
 
 
 class _View(NamedTuple):
@@ -20,6 +22,10 @@ class _View(NamedTuple):
     names: frozenset[str] | None  # None for all
     scheme_only: bool  # of Authorization
     ignored: frozenset[str] = frozenset()
+
+    @property
+    def key(self) -> str:
+        return repr([None if self.names is None else sorted(self.names), self.scheme_only, sorted(self.ignored)])
 
     def content(self, headers: dict[str, Json]) -> Json:
         names = headers.keys() if self.names is None else self.names
@@ -32,19 +38,22 @@ class _View(NamedTuple):
 class Variants:
     """With `own_key`, the placeholders were made with this machine's key, so each one's value can be recognised."""
 
-    def __init__(self, significant: SignificantHeaders, *, own_key: bool) -> None:
+    def __init__(self, store: Store, significant: SignificantHeaders, *, own_key: bool) -> None:
         self._significant = significant
         self._own_key = own_key
-        self._recorded: dict[Group, list[dict[str, Json]]] = {}
-        self._indexes: dict[tuple[Group, _View], Index] = {}
+        self._store = store
+        # What has been worked out so far. A group or an index is its number.
+        self._names = Map[int, HeaderNames](store.scratch)
+        self._indexes = Map[tuple[int, str], int](store.scratch)
+        self._has_one_account = Map[tuple[str, tuple[int, ...]], bool](store.scratch)
 
     def choose(self, name: str, group: Group, head: Head, progress: Progress) -> Group:
         """Return the part of the group recorded with these headers. Raises PlaybackMiss unless exactly one fits."""
         significant, bindings = self._significant, progress.bindings
-        if group not in self._recorded:
-            self._recorded[group] = [significant.of_interaction(interaction) for interaction in group.interactions]
+        if self._names.get(group.number) is None:
+            self._names[group.number] = significant.names_in(group.interactions())
         headers = significant.of_request(head)
-        view = _View(significant.compared(self._recorded[group], headers), significant.hides_signer(head))
+        view = _View(significant.compared(self._names[group.number], headers), significant.hides_signer(head))
 
         found = self._matches(group, view, headers, progress)
         if not found:
@@ -81,17 +90,19 @@ class Variants:
         self, group: Group, view: _View, headers: dict[str, Json], progress: Progress
     ) -> list[tuple[Group, Fills]]:
         """Whoever is given an export has none of its credentials, and needs none where only one account asked."""
-        recorded = dict(zip(group.interactions, self._recorded[group], strict=True))
-        absent = {name for sent in recorded.values() for name in sent if name not in headers and names_credential(name)}
+        absent = {name for name in self._names[group.number].names if name not in headers and names_credential(name)}
         found = self._matches(group, view._replace(ignored=frozenset(absent)), headers, progress)
-        matched = [interaction for variant, _ in found for interaction in variant.interactions]
-        accounts = {jsontext.canonical(view.content(recorded[interaction])) for interaction in matched}
-        return found if len(accounts) == 1 else []
+        key = view.key, tuple(variant.number for variant, _ in found)
+        if self._has_one_account.get(key) is None:
+            matched = (interaction for variant, _ in found for interaction in variant.interactions())
+            accounts = (jsontext.canonical(view.content(self._significant.of_interaction(one))) for one in matched)
+            first = next(accounts, None)
+            self._has_one_account[key] = all(account == first for account in accounts)
+        return found if self._has_one_account[key] else []
 
     def _index(self, group: Group, view: _View) -> Index:
-        if (group, view) not in self._indexes:
-            pairs = zip(group.interactions, self._recorded[group], strict=True)
-            self._indexes[group, view] = Index(
-                (interaction, "", view.content(headers)) for interaction, headers in pairs
-            )
-        return self._indexes[group, view]
+        number = self._indexes.get((group.number, view.key))
+        if number is None:
+            entries = ((one, "", view.content(self._significant.of_interaction(one))) for one in group.interactions())
+            number = self._indexes[group.number, view.key] = Index.build(self._store, entries).number
+        return Index(self._store, number)

@@ -5,7 +5,7 @@ import pytest
 
 from calltape_proxy.config.schema import Config, Private, Rule
 from calltape_proxy.model.result import MISS_KEY
-from calltape_replay.playback import index
+from calltape_replay.playback import progress
 
 pytestmark = pytest.mark.anyio
 ANN, BOB, CAT, DAN = (f"{name}@corp-mail.com" for name in ("ann", "bob", "cat", "dan"))
@@ -166,9 +166,9 @@ async def test_the_work_for_a_call_does_not_grow_with_the_recording(studio, monk
     async with studio.record() as agent:
         for arguments in calls("corp-mail.com"):
             await agent.data("look", arguments)
-    tried, unify, admit = [], index.unify, index.Bindings.admits
-    monkeypatch.setattr(index, "unify", lambda *pair: tried.append(1) or unify(*pair))
-    monkeypatch.setattr(index.Bindings, "admits", lambda *given: tried.append(1) or admit(*given))
+    tried, unify, admit = [], progress.unify, progress.Bindings.admits
+    monkeypatch.setattr(progress, "unify", lambda *pair: tried.append(1) or unify(*pair))
+    monkeypatch.setattr(progress.Bindings, "admits", lambda *given: tried.append(1) or admit(*given))
     async with studio.play() as agent:
         for arguments in [*calls("other-mail.com")] * 2:
             assert await agent.data("look", arguments) == arguments
