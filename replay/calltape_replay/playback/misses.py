@@ -12,6 +12,7 @@ from calltape_proxy.privacy.placeholder import OPENING
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.protocols import api, rpc
 from calltape_proxy.protocols.message import Message
+from calltape_proxy.runtime.formatting import excerpt, excerpts_at_difference
 from calltape_proxy.values import pointer
 from calltape_proxy.values.diff import Differ, Difference, by_index_if_same_length
 from calltape_proxy.values.pointer import MISSING
@@ -159,28 +160,10 @@ def _describe_one(difference: Difference, live: Json, redacted: Json) -> str:
         return f"{place} is absent"
     old = jsontext.dump_text(difference.before)
     if pointer.at(live, path) is MISSING:
-        return f"{place} is {_excerpt(old)}, not absent"
+        return f"{place} is {excerpt(old, _WIDTH)}, not absent"
     given = pointer.at(redacted, path)
     # What stands where the recording was redacted is private too, whether or not this machine would detect it.
     if given is MISSING or OPENING in old:
-        return f"{place} is {_excerpt(old)}, not the value given"
-    new = jsontext.dump_text(given)
-    common = _common_prefix_length(old, new)
-    start = 0
-    if common > _WIDTH // 2 and max(len(old), len(new)) > _WIDTH:
-        start = common - _WIDTH // 4
-    return f"{place} is {_excerpt(old, start)}, not {_excerpt(new, start)}"
-
-
-def _common_prefix_length(first: str, second: str) -> int:
-    length = min(len(first), len(second))
-    return next((index for index in range(length) if first[index] != second[index]), length)
-
-
-def _excerpt(text: str, start: int = 0) -> str:
-    excerpt = text[start : start + _WIDTH]
-    if start:
-        excerpt = "…" + excerpt
-    if len(text) > start + _WIDTH:
-        excerpt += "…"
-    return excerpt
+        return f"{place} is {excerpt(old, _WIDTH)}, not the value given"
+    old, new = excerpts_at_difference(old, jsontext.dump_text(given), _WIDTH)
+    return f"{place} is {old}, not {new}"
