@@ -66,7 +66,7 @@ class Forge:
                     self.log.remove("counting")
                 return 200, {}
             case "DELETE", ["repos", name]:
-                self.repos = [repo for repo in self.repos if repo["name"] != name]
+                self.repos = [repo for repo in self.repos if repo["name"] != name or "delete-ignored" in self.flaws]
                 return 200, {}
             case "POST", ["users"]:
                 if body["email"] in self.users:

@@ -202,6 +202,7 @@ def test_a_write_that_a_later_step_undoes_is_checked_all_the_same(project):
     assert "that later steps undo, /repos/id=1/stars after the change is 5; expected 4" in project.said
     before = project.text
     assert project.calibrate().text == before
+    assert project.run("delete-ignored") == 1
 
 
 def test_what_only_some_runs_see_for_a_moment_fails_no_good_build(project):
