@@ -1,6 +1,7 @@
 """Programs that ignore HTTP_PROXY are led through the proxy where that can be done, and are otherwise reported."""
 
 import os
+import shutil
 import sys
 from pathlib import Path
 
@@ -50,6 +51,7 @@ def test_a_runtime_that_ignores_the_variables_is_recorded_and_played(home, web, 
     monkeypatch.setenv("SSL_CERT_FILE", str(authority))
     monkeypatch.setenv("XDG_DATA_HOME", str(home.folder / 'it\'s a "data" folder'))
     services = web(), web(tls=authority)
+    monkeypatch.setenv("NODE_OPTIONS", "--title=kept")
     workspace, command = calltape.Workspace(home.tape), [*program, *(service.url for service in services)]
     assert workspace.record(command).status == 0
     assert [name for _, name, _ in calls(home)] == [f"POST /{path}" for path in paths] * 2
@@ -92,3 +94,24 @@ def test_a_connection_that_goes_round_the_proxy_is_reported_and_never_passes(hom
         workspace.playback_task(task, command)
     assert direct_posts() == 2
     assert (workspace.playback_task(task, command, live="direct").verdict, direct_posts()) == ("pass", 3)
+
+
+def test_a_go_program_is_warned_of_before_it_runs(home, monkeypatch):
+    program = shutil.which("prometheus", path=packages.CACHE / "prometheus/bin") or require_program("prometheus")
+    workspace, said = calltape.Workspace(home.tape), []
+    monkeypatch.setattr(log, "say", said.append)
+    workspace.record([program, "--version"])
+    [note] = workspace.playback_task("task:last", [program, "--version"]).notes
+    assert note.startswith("prometheus is written in Go") and said == [f"Warning: {note}"]
+
+
+def test_a_live_listener_refuses_an_agent_that_goes_round_its_playback(home, web, capfd):
+    service, workspace = web(), calltape.Workspace(home.tape)
+    with workspace.proxy(api=service.url, name="desk") as listener:
+        command = [require_program("curl"), "-s", "--noproxy", "*", "-d", "a=1", f"{listener.url}/book"]
+        task = f"task:{workspace.record(command).task}"
+        report = workspace.playback_task(task, command)
+        assert (report.exit_status, len(service.seen)) == (3, 1)
+        assert "under `calltape playback`" in capfd.readouterr().out
+        workspace.playback_task(task, command, live="direct")
+        assert len(service.seen) == 2

@@ -14,7 +14,7 @@ from calltape_proxy.runtime.running_tasks import RunningTask
 
 @contextlib.contextmanager
 def start_task(
-    settings: Settings, *, keep_inputs: bool = False, playback: dict[str, Any] | None = None
+    settings: Settings, *, keep_inputs: bool = False, playback: dict[str, Any] | None = None, is_offline: bool = False
 ) -> Iterator[RunningTask]:
     """Yield a new task, which the proxies and hooks among this process's descendants join during the block."""
     location = settings.location
@@ -24,6 +24,7 @@ def start_task(
         config=str(settings.config_path) if settings.config_path else None,
         keep_inputs=keep_inputs,
         playback=playback,
+        is_offline=is_offline,
     )
     with running_tasks.register(task):
         yield task

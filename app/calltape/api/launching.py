@@ -19,7 +19,7 @@ from calltape_proxy.pipeline.agent_log import AgentLog
 from calltape_proxy.runtime import environment, foreground, log, running_tasks
 from calltape_proxy.runtime.running_tasks import RunningTask
 from calltape_proxy.transport import task_names
-from calltape_proxy.transport.forward.bypass import BypassWatch, DirectConnection
+from calltape_proxy.transport.forward.bypass import BypassWatch, DirectConnection, runtime_warning
 from calltape_proxy.transport.forward.origins import Origin
 from calltape_proxy.transport.forward.trust import java_store
 from calltape_proxy.transport.forward.uninspected import Uninspected
@@ -57,6 +57,8 @@ async def record(
     playback_member.refuse_under_playback("record")
     settings = source.load()
     async with open_server(settings, "live", standalone=False) as server:
+        if warning := runtime_warning(words[0]):
+            log.say(server.proxy.redactor.text(f"Warning: {warning}"))
         with joining.start_task(settings, keep_inputs=settings.keep_inputs) as task:
             run, bypasses = await launch(
                 server, task, words, label=label, pass_through=pass_through, standalone=standalone

@@ -46,7 +46,7 @@ async def play_task(
         host = PlaybackHost(server, live_proxy, replay.services)
         upstreams = partial(RecordedUpstreams, replay, server.proxy, live_proxy, host.is_listener)
         async with host.open() as address:
-            with joining.start_task(settings, playback=address) as running:
+            with joining.start_task(settings, playback=address, is_offline=replay.is_offline) as running:
                 live_proxy.membership = Membership(task=running.id)
                 run, bypasses = await launching.launch(
                     server, running, words, label=label, upstreams=upstreams, standalone=standalone

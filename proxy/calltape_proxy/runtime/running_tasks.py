@@ -28,6 +28,7 @@ class RunningTask(Struct, kw_only=True, frozen=True):
     config: str | None = None
     keep_inputs: bool = False
     playback: dict[str, Any] | None = None  # under `playback`, what its proxies need to know
+    is_offline: bool = False  # it is a playback with no live service, so a live listener must not serve it
     pid: int = 0  # these three are set by `register`
     process: str | None = None
     namespace: int = 0  # containers may share the directory, and each has its own process ids

@@ -1,5 +1,6 @@
 // Posts to each URL with the default agent, twice with one of its own that keeps connections, and with `fetch`.
 async function main() {
+  require("node:assert").equal(process.title, "kept", "the user's own NODE_OPTIONS still apply");
   for (const url of process.argv.slice(2)) {
     const client = require(url.split(":")[0]);
     const own = new client.Agent({ keepAlive: true });

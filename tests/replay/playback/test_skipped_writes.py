@@ -62,6 +62,11 @@ def test_a_live_model_may_skip_a_read_but_not_a_write(stage):  # noqa: F811
     export = stage.export()
     script(write)
     assert stage.play("Add a note.", export, live="model").verdict == "pass"
+    script(write, write)
+    report = stage.play("Add a note.", export, live=["model", service.url.removeprefix("http://")])
+    assert report.exit_status == 3 and "more often than in the recording" in report.gaps[0], report.lines
+    script()
+    assert "never used these tools, which may write: http" in stage.play("Add a note.", export, live="model").notes[0]
     script(read)
     for live in (["model"], ["model", service.url.removeprefix("http://")]):
         report = stage.play("Add a note.", export, live=live)

@@ -4,6 +4,8 @@ A process's sockets can only be sampled, so a connection that lasts less than an
 """
 
 import contextlib
+import re
+import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -20,6 +22,8 @@ from calltape_proxy.transport.forward.origins import Origin
 _MIN_INTERVAL = 0.05
 _IDLE_RATIO = 50  # it rests this many times as long as a look takes, and so uses 2% of a core at most
 _LAUNCHER_WORDS = 6  # as in `python -E -P -m calltape proxy`
+_GO_BUILD_ID = re.compile(rb'\x04\x00\x00\x00Go\x00\x00|\xff Go build ID: "')  # in ELF, and in other formats
+_GO_HEAD_SIZE = 32 << 10
 
 
 class DirectConnection(NamedTuple):
@@ -69,6 +73,17 @@ class BypassWatch:
                     if not self._is_own_listener(connection.where):
                         self.found.setdefault(connection.where, connection)
                 interval = max(_MIN_INTERVAL, (time.thread_time() - began) * _IDLE_RATIO)
+
+
+def runtime_warning(program: str) -> str | None:
+    """Return what to tell the user of a program that is known to go round the proxy, however briefly."""
+    with contextlib.suppress(OSError), open(shutil.which(program) or program, "rb") as file:
+        if _GO_BUILD_ID.search(file.read(_GO_HEAD_SIZE)):
+            return (
+                f"{PurePath(program).name} is written in Go, which uses no proxy for localhost. Its requests to local "
+                "services are real and unguarded, and a brief one may go unnoticed."
+            )
+    return None
 
 
 def _direct_connections(agent: psutil.Process, proxy: Origin) -> Iterator[DirectConnection]:

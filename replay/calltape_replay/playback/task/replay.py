@@ -15,7 +15,7 @@ from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.runtime.formatting import counted
 from calltape_proxy.tape import ties
 from calltape_proxy.transport.forward import uninspected
-from calltape_proxy.transport.forward.bypass import DirectConnection
+from calltape_proxy.transport.forward.bypass import DirectConnection, runtime_warning
 from calltape_proxy.transport.forward.origins import Origin
 from calltape_replay.playback.library import placeholders_in
 from calltape_replay.playback.misses import Miss
@@ -43,7 +43,7 @@ class PlaybackReport(Struct, kw_only=True):
 
     `task` is this run's own task, and `recording` the one that was played. `status` is the agent's, and is negative if
     a signal ended it. `diverged` is the turn of the first miss. `gaps` say why a run without a miss is no pass.
-    `own_tools` are those that the played turns had the agent run itself, and so for real.
+    `own_tools` are those that the model had the agent run itself, and so for real.
     """
 
     verdict: Verdict
@@ -100,7 +100,7 @@ class Replay:
         self._findings = Findings()
         self._unread: dict[str, str] = {}
         self._bypasses: list[str] = []
-        self._not_done_live: list[str] = []  # the calls that a live service did not get, or did not carry out
+        self._live_tools: list[str] = []  # the agent's own, which a live model had it run
 
         recorded = {placeholder for recording in task.recordings for placeholder in placeholders_in(recording)}
         bindings = TaskBindings(recorded, redactor, fake=fake, own_key=own_key)
@@ -114,8 +114,15 @@ class Replay:
         live_calls = [one for service in self.services.recorded if service.is_live for one in self._calls_to(service)]
         self.model = RecordedModel(task, evidence, self._findings, live_calls, ignore)
 
+    @property
+    def is_offline(self) -> bool:
+        """Whether no service may be reached."""
+        return set(self.services.live) <= {MODEL}
+
     def learn_command(self, command: list[str]) -> None:
-        """Take this run's paths and ports from the agent's command line."""
+        """Take this run's paths and ports from the agent's command line, and note what its program may hide."""
+        if warning := runtime_warning(command[0]):
+            self._findings.note(self._redactor.text(warning))
         for recording in self._task.recordings:
             if recording.session.protocol == "agent":
                 self.services.learn(recording.session.command, command)
@@ -138,20 +145,13 @@ class Replay:
                 self._bypasses.append(self._redactor.text(text))
 
     def check_live_calls(self, run: Task) -> None:
-        """Find the recorded calls that are due at a live service, and that this run's own task does not hold."""
-        live = [recording for recording in run.service_recordings if recording.session.origin == "live"]
-        made = Counter((call.name, call.outcome == "ok") for recording in live for call in recording.calls)
-        for service in self.services.recorded:
-            if not service.is_live or service.is_ignored:
-                continue
-            due = [one.call for one in self._calls_to(service) if self._is_due(one)]
-            # A call that succeeded must do so again. One that failed may end in any way.
-            for call in sorted(due, key=lambda call: call.outcome != "ok"):
-                has_succeeded = call.outcome == "ok" or not made[call.name, False]
-                if made[call.name, has_succeeded]:
-                    made[call.name, has_succeeded] -= 1
-                else:
-                    self._not_done_live.append(f"{service.name}/{call.name}")
+        """Compare the recording with this run's own task, which alone knows what was done for real."""
+        self._check_live_services(run)
+        if self.is_model_live:
+            self._live_tools = [one.call.name for one in ties.task_calls(run) if not one.session.is_with_service]
+            due = (one.call.name for one in self._calls if not one.session.is_with_service and self._is_due(one))
+            if unused := [name for name in dict.fromkeys(due) if name not in self._live_tools]:
+                self._findings.note(f"The live model never used these tools, which may write: {_listed(unused)}.")
 
     def report(self, task: str, status: int, *, strict: bool) -> PlaybackReport:
         """Return the verdict on an agent that has ended. With `strict`, a gap or a note fails it."""
@@ -186,11 +186,47 @@ class Replay:
             own_tools=self._own_tools(),
         )
 
+    def _check_live_services(self, run: Task) -> None:
+        """Each call that is due must reach its live service, and no write may succeed there more often than it did."""
+        made = Counter(
+            (recording.session.service, call.name, call.outcome == "ok")
+            for recording in run.service_recordings
+            for call in recording.calls
+            if recording.session.origin == "live"
+        )
+        services = [one for one in self.services.recorded if one.is_live and not one.is_ignored]
+        missing: list[str] = []
+        for service in services:
+            due = [one.call for one in self._calls_to(service) if self._is_due(one)]
+            # A call that succeeded must do so again. One that failed may end in any way.
+            for call in sorted(due, key=lambda call: call.outcome != "ok"):
+                has_succeeded = call.outcome == "ok" or not made[service.session.service, call.name, False]
+                key = service.session.service, call.name, has_succeeded
+                if made[key]:
+                    made[key] -= 1
+                else:
+                    missing.append(f"{service.name}/{call.name}")
+        if missing:
+            self._findings.gaps.append(
+                f"These recorded calls did not reach the live service, or failed there: {_listed(missing)}."
+            )
+        names = {one.session.service for one in services}
+        extra = [
+            f"{recording.session.service}/{call.name}"
+            for recording in run.service_recordings
+            if recording.session.origin == "live" and recording.session.service in names
+            for call in recording.calls
+            if call.tool_class != "read" and made[recording.session.service, call.name, True]
+        ]
+        if extra:
+            listed = _listed(list(dict.fromkeys(extra)))
+            self._findings.gaps.append(f"These writes succeeded more often than in the recording: {listed}.")
+
     def _own_tools(self) -> list[str]:
         """A shell, a function and the tool of a stdio server that is not wrapped all look alike from here."""
         played = self.model.played_seqs
-        own = [one for one in self._calls if not one.session.is_with_service and one.turn in played]
-        return list(dict.fromkeys(one.call.name for one in own))
+        own = [one.call.name for one in self._calls if not one.session.is_with_service and one.turn in played]
+        return list(dict.fromkeys(own + self._live_tools))
 
     def _count_turns(self) -> Played:
         if self.is_model_live:
@@ -230,10 +266,6 @@ class Replay:
             self._findings.gaps.append(
                 f"These recorded calls never arrived: {_listed(missing)}. The agent left them out, or their servers "
                 "are no longer wrapped. If a service does not matter, name it in --ignore."
-            )
-        if self._not_done_live:
-            self._findings.gaps.append(
-                f"These recorded calls did not reach the live service, or failed there: {_listed(self._not_done_live)}."
             )
         if skipped and not self._findings.misses:
             self._findings.note(f"Recorded, but not asked for: {_listed(skipped)}.")
