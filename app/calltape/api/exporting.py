@@ -23,7 +23,7 @@ from calltape_oracles.leaks.uninspected import opaque_parts
 from calltape_proxy.config.saving import save
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.records import MessageRecord, Recording
-from calltape_proxy.model.tasks import ANSWER, PROMPT, Task
+from calltape_proxy.model.tasks import ANSWER, PROMPT
 from calltape_proxy.plugins.kinds import Exporter
 from calltape_proxy.privacy.key import Key
 from calltape_proxy.privacy.redactor import Redactor
@@ -31,8 +31,8 @@ from calltape_proxy.tape import importing, merging, reports
 from calltape_proxy.tape.database import open_tape
 from calltape_proxy.tape.exports import holds_task, spool_task_export, write_export
 from calltape_proxy.tape.reredact import RecordRedactor
-from calltape_proxy.tape.scratch import Scratch, no_room
-from calltape_proxy.tape.spool import AnyRecording, Spool, SpooledTask, in_pages, spooled
+from calltape_proxy.tape.scratch import Lazy, Scratch, no_room
+from calltape_proxy.tape.spool import Spool, SpooledTask, in_pages
 
 NATIVE_FORMAT = "jsonl"
 _SUFFIXES = {NATIVE_FORMAT: (".jsonl",), "har": (".har",), "html": (".html", ".htm")}
@@ -119,15 +119,13 @@ class Exporters:
 
             write_json(file, har(task.recordings))
             return
-        recording: AnyRecording = _as_one_session(task.load()) if is_whole_task else task.recordings[0]
+        recording = _as_one_session(task) if is_whole_task else task.recordings[0]
         if name == "html":
             from calltape.reports.html import render_in_pieces
 
-            pieces = render_in_pieces("session", stream_session(spooled(recording)).as_json())
+            pieces = render_in_pieces("session", stream_session(recording).as_json())
         else:
-            pieces = iter(
-                [self._by_name[name].function(recording.load() if isinstance(recording, Spool) else recording)]
-            )
+            pieces = iter([self._by_name[name].function(recording.load())])
         for piece in pieces:
             file.write(piece.encode("utf-8", "surrogatepass"))
 
@@ -211,24 +209,24 @@ def _text_of(file: IO[bytes]) -> str:
     return file.read().decode("utf-8", "surrogatepass")
 
 
-def _as_one_session(task: Task) -> Recording:
+def _as_one_session(task: SpooledTask) -> Spool:
     """Return a task for a format that knows only sessions: calls named `service/tool`, and its words as notes."""
-    recordings = []
-    for recording in task.recordings:
-        calls = [replace(call, name=f"{recording.session.service}/{call.name}") for call in recording.calls]
-        messages = [message for message in recording.messages if message.kind not in (PROMPT, ANSWER)]
-        recordings.append(
-            replace(recording, calls=calls, messages=[] if recording.session.protocol == "model" else messages)
-        )
-    record = task.record
-    words = [(record.started, f"The user said: {prompt}") for prompt in task.prompts()]
-    if task.answer() is not None:
-        words.append((record.active, f"The agent answered: {task.answer()}"))
+    story, record = task.story, task.story.record
+    words = [(record.started, f"The user said: {prompt}") for prompt in story.prompts()]
+    if story.answer() is not None:
+        words.append((record.active, f"The agent answered: {story.answer()}"))
     notes = [
         MessageRecord(n=n, at=at, direction="none", kind="note", body=text) for n, (at, text) in enumerate(words, 1)
     ]
-    heading = replace(recordings[0].session, id=task.id, label=record.label, service=", ".join(record.services))
-    return merging.merge([Recording(session=heading, calls=[], messages=notes), *recordings])
+    heading = replace(task.recordings[0].session, id=task.id, label=record.label, service=", ".join(record.services))
+    return merging.merge_parts([merging.Part(heading, [], notes), *map(_as_part, task.recordings)])
+
+
+def _as_part(recording: Spool) -> merging.Part:
+    session = recording.session
+    calls = Lazy(lambda: (replace(call, name=f"{session.service}/{call.name}") for call in recording.bare_calls))
+    messages = Lazy(lambda: (message for message in recording.messages if message.kind not in (PROMPT, ANSWER)))
+    return merging.Part(session, calls, [] if session.protocol == "model" else messages)
 
 
 def _count_binary_parts(recordings: list[Spool]) -> int:

@@ -128,9 +128,11 @@ async def spool_task(source: SettingsSource, reference: TaskRef) -> SpooledTask:
 
 
 async def spool_recording(source: SettingsSource, reference: SessionRef) -> Spool:
-    """Return what `load_recording` does. Only a task's sessions pass through memory, where they are merged."""
-    if isinstance(reference, Recording) or is_task(reference):
-        return Spool.of(await load_recording(source, reference))
+    """Return what `load_recording` does, without holding it in memory."""
+    if isinstance(reference, Recording):
+        return Spool.of(reference)
+    if is_task(reference):
+        return _one_service(await spool_task(source, reference), None)
     found = await find_session(source, reference)
     if isinstance(found, Path):
         from calltape_proxy.tape.exports import spool_export
@@ -148,7 +150,7 @@ async def load_recording(source: SettingsSource, reference: SessionRef, service:
     if isinstance(reference, Recording):
         return reference
     if is_task(reference):
-        return _one_service(await load_task(source, reference), service)
+        return _one_service(await spool_task(source, reference), service).load()
     found = await find_session(source, reference)
     if isinstance(found, Path):
         from calltape_proxy.tape.exports import read_export
@@ -158,7 +160,7 @@ async def load_recording(source: SettingsSource, reference: SessionRef, service:
         return await reader.load(tape, found.id)
 
 
-def _one_service(task: Task, name: str | None) -> Recording:
+def _one_service(task: SpooledTask, name: str | None) -> Spool:
     services = merging.by_service(task)
     if not services:
         raise SetupError(f"The task {task.id} has no session with a service. See `calltape show task:{task.id}`.")

@@ -1,6 +1,11 @@
 """Lists tasks, and reads one as a whole."""
 
-from typing import Any
+from collections.abc import Iterator
+from functools import partial
+from itertools import starmap
+from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from calltape.api.results import CommandResult
 from calltape.api.settings import SettingsSource
@@ -16,7 +21,9 @@ from calltape_proxy.model.tasks import Task, TaskCall, TaskRecord, Turn
 from calltape_proxy.tape import tasks
 from calltape_proxy.tape.database import open_tape
 from calltape_proxy.tape.reader import EVERYTHING, Filter
-from calltape_proxy.tape.ties import task_calls
+from calltape_proxy.tape.scratch import Lazy
+from calltape_proxy.tape.spool import SpooledTask
+from calltape_proxy.tape.ties import tie_spooled
 
 
 class TaskView(CommandResult):
@@ -43,21 +50,29 @@ class TaskView(CommandResult):
 
     def as_json(self) -> dict[str, Any]:
         """Return what `calltape show task:REF --json` prints."""
-        calls = [
-            {"service": self.names[one.session.id], "turn": one.turn, "number": number, **as_json(one.call)}
-            for number, one in zip(self.numbers, self.calls, strict=True)
-        ]
         return {
             "task": task_json(self.task),
             "prompt": self.prompt,
             "answer": self.answer,
             "turns": [_turn_json(turn) for turn in self.turns],
-            "calls": calls,
+            "calls": list(map(partial(_call_json, self.names), self.numbers, self.calls)),
             "prompts": self.prompts,
             "notes": self.notes,
             "checks": [{name: getattr(check, name) for name in check.__struct_fields__} for check in self.checks],
             "verdict": self.verdict,
         }
+
+
+class TaskStream(NamedTuple):
+    """A `TaskView` without its calls, and those with their numbers, read anew each time that they are needed."""
+
+    view: TaskView
+    calls: Lazy[tuple[int, TaskCall]]
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what `TaskView.as_json` does, for `write_json`."""
+        call_json = partial(_call_json, self.view.names)
+        return {**self.view.as_json(), "calls": Lazy(lambda: starmap(call_json, self.calls))}
 
 
 async def list_tasks(source: SettingsSource, where: Filter, limit: int | None) -> list[TaskRecord]:
@@ -89,39 +104,53 @@ def task_json(task: TaskRecord) -> dict[str, Any]:
 
 
 def view_task(task: Task, where: Filter = EVERYTHING, number: int | None = None) -> TaskView:
+    """Return what `stream_task` does, in memory."""
+    view, stream = stream_task(SpooledTask.of(task), where, number)
+    calls = dict(iter(stream))
+    return replace(view, calls=list(calls.values()), numbers=list(calls))
+
+
+def stream_task(task: SpooledTask, where: Filter = EVERYTHING, number: int | None = None) -> TaskStream:
     """Return a task with the calls that pass the filter, or only the call that has this number in the task."""
-    selected = {(call.session, call.seq) for recording in task.recordings for call in where.select(recording)}
-    calls = {
-        place: one
-        for place, one in enumerate(task_calls(task), 1)
-        if number in (None, place) and (one.call.session, one.call.seq) in selected
-    }
+    story, ties = task.story, tie_spooled(task)
+
+    def select() -> Iterator[tuple[int, TaskCall]]:
+        for place, one in enumerate(ties, 1):
+            if number in (None, place) and where.passes(one.session, ties.with_content(one).call):
+                yield place, one
+
+    calls = Lazy(select)
     if number is not None and not calls:
         raise SetupError(f"The task has no call {number}. `calltape show task:{task.id}` lists its calls.")
-    messages = (message for recording in task.recordings for message in recording.messages)
-    return TaskView(
-        task=task.record,
-        prompt=task.prompt(),
-        prompts=task.prompts(),
-        answer=task.answer(),
-        turns=task.turns(),
-        calls=list(calls.values()),
-        numbers=list(calls),
+    messages = (message for recording in story.recordings for message in recording.messages)
+    view = TaskView(
+        task=story.record,
+        prompt=story.prompt(),
+        prompts=story.prompts(),
+        answer=story.answer(),
+        turns=story.turns(),
+        calls=[],
+        numbers=[],
         names=listed_names([recording.session for recording in task.recordings]),
         notes=list(dict.fromkeys(str(message.body) for message in messages if message.kind in ("gap", "note"))),
-        checks=[live.honesty(task), _check_privacy(task)],
+        checks=[live.honesty(task, ties), _check_privacy(task)],
     )
+    return TaskStream(view, calls)
 
 
-def _check_privacy(task: Task) -> Check:
+def _check_privacy(task: SpooledTask) -> Check:
     id_ = "answer:private"
-    if task.answer() is None:
+    if task.story.answer() is None:
         return Check(id_, "unknown", "No answer was recorded.")
     found = leaks.findings(task.recordings)
     kinds = sorted({one.kind for one in found if one.direction == "in-answer" and one.outcome == "exposed"})
     if kinds:
         return Check(id_, "fail", f"The answer shows a private value: {', '.join(kinds)}.", "agent")
     return Check(id_, "pass", "The answer shows no private value.")
+
+
+def _call_json(names: dict[str, str], number: int, one: TaskCall) -> dict[str, Any]:
+    return {"service": names[one.session.id], "turn": one.turn, "number": number, **as_json(one.call)}
 
 
 def _turn_json(turn: Turn) -> dict[str, Any]:

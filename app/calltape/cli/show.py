@@ -8,9 +8,9 @@ from functools import partial
 from msgspec.structs import replace
 
 from calltape.api.reading import stream_session
-from calltape.api.recordings import is_task, load_task, spool_recording
+from calltape.api.recordings import is_task, spool_recording, spool_task
 from calltape.api.streaming import temporary_file, write_json
-from calltape.api.tasks import TaskView, view_task
+from calltape.api.tasks import TaskStream, stream_task
 from calltape.cli import filters, output
 from calltape.cli.options import SESSION_HELP, whole_number
 from calltape_proxy.model import jsontext
@@ -18,9 +18,9 @@ from calltape_proxy.model.checks import EXIT_STATUS
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import CallRecord, MessageRecord
-from calltape_proxy.model.tasks import Task, Turn
+from calltape_proxy.model.tasks import Turn
 from calltape_proxy.runtime.formatting import counted
-from calltape_proxy.tape.spool import AnyRecording
+from calltape_proxy.tape.spool import AnyRecording, SpooledTask
 
 EXAMPLE = "calltape show last\ncalltape show last --call 3\ncalltape show task:last"
 _ARROWS = {"to-service": "→", "to-agent": "←", "none": "·"}
@@ -39,7 +39,7 @@ def arguments(parser: ArgumentParser) -> None:
 async def run(args: Namespace) -> int:
     """Print a session's calls or a task's story, or their messages."""
     if is_task(args.session):
-        return _show_task(await load_task(args.source, args.session), args)
+        return _show_task(await spool_task(args.source, args.session), args)
     if args.check:
         raise SetupError("--check judges the answer of a task. Name one, as in `calltape show task:last --check`.")
     recording = await spool_recording(args.source, args.session)
@@ -60,22 +60,22 @@ def _print_long_json(value: Json) -> None:
         output.print_json_text(codecs.iterdecode(iter(partial(file.read, 1 << 16), b""), "utf-8"))
 
 
-def _show_task(task: Task, args: Namespace) -> int:
-    view = view_task(task, filters.read_filter(args), args.call)
+def _show_task(task: SpooledTask, args: Namespace) -> int:
+    stream = stream_task(task, filters.read_filter(args), args.call)
     if args.json:
-        output.print_json(view.as_json())
+        _print_long_json(stream.as_json())
     elif args.messages:
         for recording in task.recordings:
             output.say((f"Session {recording.session.id}", "bold"), f" with {recording.session.service}")
             output.table(["N", "TIME", "", "KIND", "METHOD", "BODY"], map(_message_row, recording.messages))
     else:
-        _print_task(view, in_full=bool(args.call))
-    return EXIT_STATUS[view.verdict] if args.check else 0
+        _print_task(stream, in_full=bool(args.call))
+    return EXIT_STATUS[stream.view.verdict] if args.check else 0
 
 
-def _print_task(view: TaskView, *, in_full: bool) -> None:
+def _print_task(stream: TaskStream, *, in_full: bool) -> None:
     """Print a task as a story: what the user asked, each turn with its calls, the answer, and the checks on it."""
-    task = view.task
+    view, task = stream.view, stream.view.task
     label = f" ({task.label})" if task.label else ""
     services = f" with {', '.join(task.services)}" if task.services else ""
     output.say((f"Task {task.id}{label}", "bold"), f"{services}, {output.local_time(task.started)}")
@@ -83,7 +83,7 @@ def _print_task(view: TaskView, *, in_full: bool) -> None:
     if not (in_full or any(turn.prompt for turn in turns)):
         for prompt in view.prompts:
             _print_words("User", prompt)
-    for number, one in zip(view.numbers, view.calls, strict=True):
+    for number, one in stream.calls:
         while turns and turns[0].at <= one.call.started:
             _print_turn(turns.pop(0), view.answer)
         call = replace(one.call, seq=number, name=f"{view.names[one.session.id]}/{one.call.name}")
@@ -94,7 +94,7 @@ def _print_task(view: TaskView, *, in_full: bool) -> None:
         return
     for turn in turns:
         _print_turn(turn, view.answer)
-    if not view.calls:
+    if not stream.calls:
         output.say("No call passes these filters." if task.calls else "No calls.")
     for note in view.notes:
         output.say((f"note: {note}", "yellow"))

@@ -2,14 +2,16 @@
 
 import pickle
 from collections.abc import Iterable, Iterator
-from typing import Generic, NamedTuple, Self, TypeVar
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Generic, Self, TypeVar
 
 from msgspec.structs import replace
 
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.catalogue import Tool
 from calltape_proxy.model.records import CallRecord, MessageRecord, Recording, SessionRecord
-from calltape_proxy.model.tasks import Task
+from calltape_proxy.model.tasks import ANSWER, PROMPT, TURN, Task
 from calltape_proxy.tape import contents
 from calltape_proxy.tape.scratch import Lazy, Scratch
 
@@ -17,6 +19,7 @@ R = TypeVar("R", MessageRecord, CallRecord)
 
 _SPAN = 1 << 32  # more than any record's number
 _PAGE_BYTES = 256 << 10
+_STORY_KINDS = (PROMPT, TURN, ANSWER, "note", "gap")
 
 
 def new_scratch() -> Scratch:
@@ -136,7 +139,8 @@ class Spool:
         return contents.assemble(self.session, self.bare_calls, list(self.messages))
 
 
-class SpooledTask(NamedTuple):
+@dataclass
+class SpooledTask:
     """A task whose sessions are spools."""
 
     id: str
@@ -147,6 +151,20 @@ class SpooledTask(NamedTuple):
         """Return a copy of a task."""
         scratch = new_scratch()
         return cls(task.id, [Spool.of(recording, scratch) for recording in task.recordings])
+
+    @property
+    def service_recordings(self) -> list[Spool]:
+        """The sessions with MCP servers and APIs."""
+        return [recording for recording in self.recordings if recording.session.is_with_service]
+
+    @cached_property
+    def story(self) -> Task:
+        """The task in memory, with only its prompts, turns, answers and notes."""
+        recordings = []
+        for recording in self.recordings:
+            told = [message for message in recording.messages if message.kind in _STORY_KINDS]
+            recordings.append(Recording(session=recording.session, calls=[], messages=told))
+        return Task(id=self.id, recordings=recordings)
 
     def load(self) -> Task:
         """Return the whole task, in memory."""

@@ -1,6 +1,6 @@
 """A recording made ready to play. It does not change, so any number of conversations can share it."""
 
-from collections.abc import Collection, Hashable
+from collections.abc import Collection, Hashable, Iterable
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -15,7 +15,7 @@ from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.privacy.redactor import WITHHELD, Redactor
 from calltape_proxy.protocols import api, rpc
 from calltape_proxy.protocols.message import Head, Message
-from calltape_proxy.tape.scratch import Map, Set
+from calltape_proxy.tape.scratch import Map, Scratch, Set
 from calltape_proxy.tape.spool import Spool, in_pages
 from calltape_proxy.values import pointer, walk
 from calltape_replay.playback import headers, http
@@ -108,6 +108,15 @@ class Library:
         lookup = self.lookup(request, http.recorded_head(interaction.request))
         self._store.interactions.set_matching(interaction, lookup.preferences, only_queries=lookup.only_queries)
         return interaction, lookup.name, lookup.content
+
+
+def recorded_placeholders(recordings: Iterable[Spool]) -> Set[str]:
+    """Return the placeholders in the traffic of some recordings."""
+    found = Set[str](Scratch(cache_kb=2000))
+    for page in in_pages(recordings):
+        for placeholder in placeholders_in(page):
+            found.add(placeholder)
+    return found
 
 
 def placeholders_in(recording: Recording) -> set[str]:

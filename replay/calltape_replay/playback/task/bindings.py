@@ -2,7 +2,7 @@
 
 import copy
 from collections import ChainMap
-from collections.abc import Collection, Set
+from collections.abc import Collection, Container
 from typing import Self
 
 from calltape_proxy.model.jsontext import Json
@@ -16,7 +16,7 @@ from calltape_replay.playback.task.carried import Carried
 class TaskBindings(Bindings):
     """`own_key` says that the redactor has the recording's key, and so can tell a recorded value from any other."""
 
-    def __init__(self, recorded: Set[str], redactor: Redactor, *, fake: bool, own_key: bool) -> None:
+    def __init__(self, recorded: Container[str], redactor: Redactor, *, fake: bool, own_key: bool) -> None:
         super().__init__(recorded, redactor, fake=fake)
         self.own_key = own_key
         self.carried = Carried()

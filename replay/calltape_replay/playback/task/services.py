@@ -3,18 +3,20 @@
 import copy
 import difflib
 import shlex
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Container, Iterator
 from functools import cached_property, partial
 from typing import Self
 from urllib.parse import urlsplit
 
 from calltape_proxy.config.schema import Config
-from calltape_proxy.model.records import Recording, SessionRecord
+from calltape_proxy.model.records import SessionRecord
 from calltape_proxy.model.tasks import Task
 from calltape_proxy.privacy.placeholder import OPENING
 from calltape_proxy.protocols.message import Head, Message
 from calltape_proxy.protocols.urls import is_loopback
 from calltape_proxy.tape import merging
+from calltape_proxy.tape.scratch import Scratch, Set
+from calltape_proxy.tape.spool import Spool, SpooledTask
 from calltape_proxy.transport import scope
 from calltape_proxy.transport.forward.origins import Origin
 from calltape_replay.playback.client import PlaybackClient
@@ -63,9 +65,13 @@ class ServicePlayback(Playback):
             not interaction.method.endswith("/list") and interaction.reply for interaction in self._progress.played
         )
 
-    def played_calls(self) -> set[int]:
+    def played_calls(self) -> Container[int]:
         """Return the seq of each call that has been played."""
-        return {interaction.call.seq for interaction in self._progress.played if interaction.call}
+        played = Set[int](Scratch(cache_kb=2000))
+        for interaction in self._progress.played:
+            if interaction.call:
+                played.add(interaction.call.seq)
+        return played
 
     def _find(self, request: Message) -> tuple[Lookup, Group | None]:
         readings = list(self._readings(request))
@@ -83,7 +89,7 @@ class ServicePlayback(Playback):
 class RecordedService:
     """All that a task did with one service."""
 
-    def __init__(self, recording: Recording, services: "RecordedServices") -> None:
+    def __init__(self, recording: Spool, services: "RecordedServices") -> None:
         self.recording = recording
         self.session = recording.session
         self.origin = Origin.of(self.session.target)
@@ -131,7 +137,7 @@ class RecordedServices:
 
     def __init__(
         self,
-        task: Task,
+        task: Task | SpooledTask,
         config: Config,
         evidence: Evidence,
         findings: Findings,
@@ -139,6 +145,8 @@ class RecordedServices:
         live: Collection[str],
         ignore: Collection[str],
     ) -> None:
+        if isinstance(task, Task):
+            task = SpooledTask.of(task)
         self.evidence = evidence
         self.findings = findings
         self.live = live
@@ -249,7 +257,7 @@ class RecordedServices:
             elif not is_named([*self.live, *self.ignore], name, Origin.of(target)):
                 shown = self.evidence.bindings.redactor.text(name)
                 self.findings.note(f"The recorded task did not use the server {shown}, so it was served with no tools.")
-            self._unrecorded[key] = RecordedService(Recording(session=session, calls=[], messages=[]), self)
+            self._unrecorded[key] = RecordedService(Spool(session), self)
         return self._unrecorded[key]
 
 

@@ -1,6 +1,6 @@
 """Finds the recorded turn that answers a request to a model, or says where the nearest one differs."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import zip_longest
@@ -78,7 +78,7 @@ class Turns:
     """The turns that are still to be played. `live_calls` are the recorded calls to services that are now live."""
 
     def __init__(
-        self, turns: list[RecordedTurn], evidence: Evidence, live_calls: list[TaskCall], ignore: Collection[str]
+        self, turns: list[RecordedTurn], evidence: Evidence, live_calls: Iterable[TaskCall], ignore: Collection[str]
     ) -> None:
         self.waiting = list(turns)
         self._evidence = evidence
@@ -208,7 +208,7 @@ class Turns:
         return by_id or self._live.get((None, use.name))
 
 
-def _live_uses(turns: list[RecordedTurn], calls: list[TaskCall]) -> dict[tuple[str | None, str | None], LiveCall]:
+def _live_uses(turns: list[RecordedTurn], calls: Iterable[TaskCall]) -> dict[tuple[str | None, str | None], LiveCall]:
     """Return what lies behind each tool call that reaches a live service, by the call's id and name."""
     uses_by_turn = {turn.seq: turn.summary.tool_calls for turn in turns if turn.summary}
     live: dict[tuple[str | None, str | None], LiveCall] = {}
