@@ -5,6 +5,7 @@ filled before it is decided, so that the rules and the approver judge what would
 """
 
 import asyncio
+import secrets
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import replace
@@ -30,6 +31,8 @@ from calltape_proxy.pipeline.session import Session
 from calltape_proxy.pipeline.writes import WriteLedger
 from calltape_proxy.protocols import mcp_headers, rpc
 from calltape_proxy.protocols.message import Message
+
+_UPLOAD_FROM = 256 << 10  # bytes
 
 
 class Admission(SensitiveStruct):
@@ -81,7 +84,15 @@ class Steps:
         self._order = order
         self._flows = FlowGuard(session)
 
-        prepare: list[Step] = [self.validate, self.fill, self.read, self.trace, self.record, self.load_definition]
+        prepare: list[Step] = [
+            self.validate,
+            self.fill,
+            self.read,
+            self.trace,
+            self.redact_upload,
+            self.record,
+            self.load_definition,
+        ]
         release: list[Step] = [self.recheck, self.commit, self.admit]
         self.for_new_call: list[Step] = [
             *prepare,
@@ -99,6 +110,7 @@ class Steps:
         self.for_plain_call: list[Step] = [
             self.validate,
             self.read,
+            self.redact_upload,
             self.record,
             self.classify,
             self.commit,
@@ -153,6 +165,13 @@ class Steps:
             tracing = asyncio.ensure_future(self._flows.trace(admission.outgoing))
             await self._order.wait_for_turn(tracing)
             admission.traced = tracing.result()
+
+    def redact_upload(self, admission: Admission) -> Awaitable[None] | None:
+        """Redact a large request before it is queued. One on stdio has to keep its place in the line."""
+        exchange = admission.exchange
+        if len(exchange.request.raw) < _UPLOAD_FROM or exchange.request.head is None:
+            return None
+        return self._requests.redact_ahead(exchange, admission.outgoing)
 
     def record(self, admission: Admission) -> None:
         """Queue the request for the tape, and note any way in which it departs from the service's description."""
@@ -356,6 +375,8 @@ class Steps:
                     await self._order.wait_for_turn()
                 return
             claim = self._writes.claim_for(call, settings)
+            if admission.outgoing.upload:  # with its body unread, it is not known to repeat anything
+                claim.fingerprint = secrets.token_hex(16)
             if call.approval and call.approval.via == "grant":
                 claim.exclusive = True  # a grant never covers a repeat
             elif call.approval and settings.duplicates == "ask":

@@ -8,6 +8,7 @@ from calltape_proxy.pipeline.adapters import MCP, Adapter
 from calltape_proxy.pipeline.call import Call
 from calltape_proxy.protocols.message import Head, Message
 from calltape_proxy.protocols.service import Emit
+from calltape_proxy.tape.entries import MessageEntry
 
 if TYPE_CHECKING:
     from calltape_proxy.privacy.stream import StreamMasker
@@ -31,6 +32,7 @@ class Exchange(SensitiveStruct):
     pending: list[Pending] = []  # more than one for a batch
     call: Call | None = None
     recorded: bool = False
+    redacted_ahead: MessageEntry | None = None  # of a large request
     sent: Message | None = None  # what was handed to the service
     head: Head | None = None  # of a streamed response, until a message on the tape has carried it
     masker: "StreamMasker | None" = None

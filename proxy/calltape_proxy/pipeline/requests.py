@@ -87,6 +87,15 @@ class Requests:
                 call.end_unknown()
         self._from_agent.clear()
 
+    async def redact_ahead(self, exchange: Exchange, outgoing: Message) -> None:
+        """Redact a large call before it is recorded, so that no other call's commit waits behind it."""
+        request = exchange.request
+        service_view = None if outgoing is request else outgoing
+        entry = MessageEntry(self._session.entry, "to-service", request.kind, request, service_view, request.method)
+        entry.call, entry.head = exchange.call, request.head
+        await self._recorder.redact_ahead(entry)
+        exchange.redacted_ahead = entry
+
     def record(
         self, exchange: Exchange, outgoing: Message | None, *, delivery: Delivery = "relayed", kind: str | None = None
     ) -> None:
@@ -107,6 +116,10 @@ class Requests:
                 entry.flags = ("batch",)
             elif outgoing and outgoing is not request:
                 entry.service_view = outgoing
+            if request.upload:
+                entry.flags = ("uninspected",)
+            if ahead := exchange.redacted_ahead:
+                entry.redacted, entry.lessons, exchange.redacted_ahead = ahead.redacted, ahead.lessons, None
             if part.is_reply and (asked := self._from_service.pop(part.id, None)):
                 entry.method, entry.answers, entry.call = asked.method, asked.n, asked.call
             self._recorder.message(entry)

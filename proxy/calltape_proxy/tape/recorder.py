@@ -123,6 +123,10 @@ class Recorder:
         """Redact what is queued now, and not with its batch, so that its values are noted for the other proxies."""
         await self._redaction.catch_up()
 
+    async def redact_ahead(self, entry: MessageEntry) -> None:
+        """Set `redacted` on a large entry that is not queued yet. In the queue, every commit would wait for that."""
+        await self._redaction.redact_aside(entry)
+
     def flush(self) -> None:
         """Start writing what is queued now, without waiting for it."""
         if self._task:

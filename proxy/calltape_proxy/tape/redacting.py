@@ -33,10 +33,13 @@ class RedactionQueue:
         self._on_stderr = on_stderr
         self._waiting: deque[MessageEntry] = deque()
         self._lock = asyncio.Lock()
+        self._aside = asyncio.Lock()  # one at a time, since each takes several times its size in memory
         self._task: asyncio.Task[None] | None = None
 
     def add(self, entry: MessageEntry) -> None:
         """Queue an entry. Its `redacted` is set in the background, or by the next `catch_up`."""
+        if entry.redacted:
+            return
         self._waiting.append(entry)
         if self._task is None and len(self._waiting) >= STRIDE:
             self._task = asyncio.create_task(self._keep_up())
@@ -57,6 +60,12 @@ class RedactionQueue:
                     # Its turn is as long as the traffic's was, or a busy relay would leave it ever further behind.
                     now = time.perf_counter()
                     slice_end = now + max(_TIME_SLICE, now - paused_at)
+
+    async def redact_aside(self, entry: MessageEntry) -> None:
+        """Redact an entry on a thread, after those that were added before, and without holding up later ones."""
+        await self.catch_up()
+        async with self._aside:
+            await asyncio.to_thread(self.redact, entry)
 
     def redact(self, entry: MessageEntry) -> RedactedMessage:
         """Redact an entry now, and return the result."""
