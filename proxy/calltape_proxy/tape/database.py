@@ -79,6 +79,7 @@ class Tape:
         self._file = None if absent or stand_in else location.path
         self._idle_drivers: list[SqliteDriver] = []
         self._writing = asyncio.Lock()
+        self._writers = 0  # that hold it or wait for it
         self._opening = asyncio.Lock()
 
     @property
@@ -142,7 +143,7 @@ class Tape:
             async with self.connect() as connection, self._committing(driver_of(connection), None, deadline):
                 yield connection
         finally:
-            self._writing.release()
+            self._end_turn()
 
     @contextlib.asynccontextmanager
     async def driver(self) -> AsyncIterator[Driver]:
@@ -182,7 +183,7 @@ class Tape:
             async with self.driver() as driver, self._committing(driver, locks, deadline, slow=slow):
                 yield driver
         finally:
-            self._writing.release()
+            self._end_turn()
 
     @contextlib.asynccontextmanager
     async def _committing(
@@ -199,14 +200,25 @@ class Tape:
 
     async def _await_turn(self, deadline: float) -> None:
         """This process's writers queue here. Each waits at least a second, since most turns are short."""
-        while True:
-            try:
-                async with asyncio.timeout(1):
-                    await self._writing.acquire()
+        self._writers += 1
+        try:
+            if self._writers == 1:  # nobody is ahead, so it needs no timer
+                await self._writing.acquire()
                 return
-            except TimeoutError:
+            while True:
+                with contextlib.suppress(TimeoutError):
+                    async with asyncio.timeout(1):
+                        await self._writing.acquire()
+                    return
                 if self._is_past(deadline):
-                    raise self._busy() from None
+                    raise self._busy()
+        except BaseException:
+            self._writers -= 1
+            raise
+
+    def _end_turn(self) -> None:
+        self._writers -= 1
+        self._writing.release()
 
     async def _begin(self, driver: Driver, locks: Collection[str] | None, deadline: float) -> None:
         while True:

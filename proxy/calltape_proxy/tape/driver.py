@@ -29,6 +29,7 @@ class Insert(NamedTuple):
     table: str
     unique: tuple[str, ...] = ()
     replaces: bool = False
+    indexed: tuple[str, ...] = ()  # the other columns that are in an index
 
 
 class Driver(ABC):
@@ -50,6 +51,10 @@ class Driver(ABC):
     @abstractmethod
     async def insert(self, insert: Insert, rows: Sequence[Row], *, slow: bool = False) -> None:
         """Insert the rows, if there are any."""
+
+    async def replace(self, insert: Insert, rows: Sequence[Row], *, slow: bool = False) -> None:
+        """Do what `insert` does, for rows that most likely exist and keep the values of their indexed columns."""
+        await self.insert(insert, rows, slow=slow)
 
     async def begin(self, locks: Collection[str] | None) -> None:
         """Begin a write that excludes those that name any of the same `locks`, or all others if that is None."""

@@ -14,6 +14,7 @@ from calltape_proxy.model.tasks import Membership
 from calltape_proxy.plugins.kinds import Listener
 from calltape_proxy.privacy.redactor import LineRedactor, Redacted, Redactor
 from calltape_proxy.protocols.message import Head, Message
+from calltape_proxy.tape.names import RedactedNames
 from calltape_proxy.tape.sharing import Sharing
 
 
@@ -48,6 +49,7 @@ class SessionEntry:
     ended: float | None = None
     numbered: int = 0  # how many of its messages have been queued
     stderr: LineRedactor | None = None
+    names: RedactedNames = field(default_factory=RedactedNames)
     # Changes to its task's state, which go with its next batch.
     task_facts: list[tuple[str, Json]] = field(default_factory=list)
     released_places: list[int] = field(default_factory=list)

@@ -276,7 +276,9 @@ class Recorder:
     async def _check_tape(self) -> SetupError | None:
         """Open the tape if need be, and return the reason why it cannot be written, if any."""
         try:
-            (await self.open()).check_in_place()
+            tape = await self.open()
+            if not self._messages:  # otherwise writing them finds that out
+                tape.check_in_place()
         except SetupError as error:
             return error
         except Exception as error:  # its text could quote the URL

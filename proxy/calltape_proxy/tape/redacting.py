@@ -100,7 +100,7 @@ def redact_calls(calls: Iterable[tuple[CallEntry, Row]]) -> None:
     for call, row in calls:
         redactor = call.session.redactor
         if call.name not in names:
-            names[call.name] = rows.name(redactor, call.name)
+            names[call.name] = call.session.names.get(redactor, rows.name, call.name)
         row["name"] = names[call.name]
         if row["details"]:
             row["details"] = _redact_details(redactor, row["details"])
@@ -108,24 +108,32 @@ def redact_calls(calls: Iterable[tuple[CallEntry, Row]]) -> None:
 
 def session_row(session: SessionEntry, now: float) -> Row:
     """Return a live session's redacted row. The writer adds its counts, its chain and its seal."""
-    redactor = session.redactor
-    if isinstance(session.target, str):
-        target = redactor.url(session.target)
-    else:  # a value may span words, so a command is also redacted whole
-        target = redactor.text(shlex.join(redactor.command(session.target)))
+    redactor, names = session.redactor, session.names
+    target = session.target if isinstance(session.target, str) else tuple(session.target)
     return {
         "id": session.id,
-        "target": rows.storable(target),
-        "label": session.label and rows.name(redactor, session.label),
-        "service": rows.name(redactor, session.service),
-        "identity": rows.identity(redactor, session.identity),
+        "target": names.get(redactor, _stored_target, target),
+        "label": session.label and names.get(redactor, rows.name, session.label),
+        "service": names.get(redactor, rows.name, session.service),
+        "identity": session.identity and names.get(redactor, _stored_identity, session.identity),
         "origin": session.origin,
         "protocol": session.protocol,
-        "client": session.client and rows.name(redactor, session.client),
+        "client": session.client and names.get(redactor, rows.name, session.client),
         "started": session.started,
         "active": now,
         "ended": session.ended,
     }
+
+
+def _stored_target(redactor: Redactor, target: str | tuple[str, ...]) -> str:
+    if isinstance(target, str):
+        return rows.storable(redactor.url(target))
+    # A value may span words, so a command is also redacted whole.
+    return rows.storable(redactor.text(shlex.join(redactor.command(target))))
+
+
+def _stored_identity(redactor: Redactor, identity: str) -> str:
+    return rows.identity(redactor, identity) or ""
 
 
 def _redact_stderr(session: SessionEntry, text: str) -> str:

@@ -5,10 +5,12 @@ its write-ahead log by name, so a log that is left behind would corrupt the next
 """
 
 import contextlib
+import os
 import sqlite3
 from pathlib import Path
 
 Inode = tuple[int, int]
+Stamp = tuple[int, int]  # a file's size, and when it last changed
 
 
 def side_files(path: Path) -> tuple[Path, Path]:
@@ -17,13 +19,17 @@ def side_files(path: Path) -> tuple[Path, Path]:
     return path.with_name(path.name + "-wal"), path.with_name(path.name + "-shm")
 
 
-def inode(path: Path) -> Inode | None:
+def inode(path: Path | str) -> Inode | None:
     """Return the device and inode numbers of a file, or None if it cannot be found."""
+    return _status(path)[0]
+
+
+def _status(path: Path | str) -> tuple[Inode | None, Stamp | None]:
     try:
-        status = path.stat()
+        status = os.stat(path)
     except OSError:
-        return None
-    return status.st_dev, status.st_ino
+        return None, None
+    return (status.st_dev, status.st_ino), (status.st_size, status.st_ctime_ns)
 
 
 class FileMonitor:
@@ -31,11 +37,12 @@ class FileMonitor:
 
     def __init__(self, path: Path) -> None:
         self._path = path
+        self._name = str(path)  # every commit looks the files up, which is quicker by a string
         self._inode = inode(path)
-        self._side_files: dict[Path, Inode | None] = {}
+        self._side_files: dict[str, Inode | None] = {}
         self._serials: set[int | None] = set()  # what the file's header may hold as its `user_version`
         self._last_call = 0  # the highest call id seen in the file, which no checkpoint lowers
-        self._stamp: tuple[int, int] | None = None
+        self._stamp: Stamp | None = None
         # While a connection is open SQLite never removes the side files, so it is someone else's doing if they go.
         self._writable: sqlite3.Connection | None = None
         # The last connection to close copies the log into the file, unless it is read-only.
@@ -55,12 +62,18 @@ class FileMonitor:
         self._stamp = self._file_stamp()
         self._serials = {*serials, self._serial_in_file()}
         self._last_call = self._last_call_in_file() or 0
-        self._side_files = {path: inode(path) for path in side_files(self._path)}
+        self._side_files = {str(path): inode(path) for path in side_files(self._path)}
         self._writable, self._read_only = writable, read_only
 
     def is_replaced(self) -> bool:
         """Return whether the tape or one of its side files is no longer the one that was opened."""
-        return inode(self._path) != self._inode or self._lost_side_file() or self._is_overwritten()
+        found, stamp = _status(self._name)
+        if found != self._inode:
+            return True
+        for path, known in self._side_files.items():
+            if inode(path) != known:
+                return True
+        return stamp != self._stamp and self._is_overwritten(stamp)
 
     def abandon(self) -> None:
         """Save the log into the file that it belongs to, if that still exists, and clear the way for another tape."""
@@ -70,7 +83,7 @@ class FileMonitor:
                 self._writable.execute("PRAGMA wal_checkpoint(TRUNCATE)").fetchall()
         for path in own:
             with contextlib.suppress(OSError):
-                path.unlink()
+                os.unlink(path)
         self._side_files = {}
 
     def close(self) -> None:
@@ -94,12 +107,8 @@ class FileMonitor:
             return False  # another log may be using our index
         return inode(self._path) != self._inode or self._file_stamp() == self._stamp
 
-    def _lost_side_file(self) -> bool:
-        return any(inode(path) != known for path, known in self._side_files.items())
-
-    def _is_overwritten(self) -> bool:
-        stamp = self._file_stamp()
-        if not self._serials or stamp == self._stamp:
+    def _is_overwritten(self, stamp: Stamp | None) -> bool:
+        if not self._serials:
             return False
         serial = self._serial_in_file()
         if serial is None:
@@ -129,12 +138,8 @@ class FileMonitor:
                 return int(last)
         return None
 
-    def _file_stamp(self) -> tuple[int, int] | None:
-        try:
-            status = self._path.stat()
-        except OSError:
-            return None
-        return status.st_size, status.st_ctime_ns
+    def _file_stamp(self) -> Stamp | None:
+        return _status(self._name)[1]
 
     def _connect(self, option: str) -> sqlite3.Connection:
         return sqlite3.connect(f"{self._path.as_uri()}?{option}", timeout=1, uri=True, check_same_thread=False)

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Sequence
 from functools import lru_cache, partial
 from itertools import chain
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
@@ -77,6 +78,13 @@ class SqliteDriver(Driver):
             for start in range(0, len(rows), _MAX_ROWS):
                 await self._insert_together(sql, list(map(values_of, rows[start : start + _MAX_ROWS])))
 
+    async def replace(self, insert: Insert, rows: Sequence[Row], *, slow: bool = False) -> None:
+        # SQLite rewrites a page of each index whose column a statement sets, even to the value that it has.
+        if rows and not slow:
+            sql, values_of = _update_sql(insert, tuple(rows[0]))
+            rows = [row for row in rows if not self._connection.execute(sql, values_of(row)).rowcount]
+        await self.insert(insert, rows, slow=slow)
+
     async def commit(self, *, slow: bool = False) -> None:
         # SQLite syncs the disk in a checkpoint, and in the commit after one. So commits go to a thread in pairs.
         self._commits += 1
@@ -115,6 +123,17 @@ async def _in_thread(work: Callable[[], T]) -> T:
     except asyncio.CancelledError:
         await asyncio.wait([job])
         raise
+
+
+@lru_cache(maxsize=16)
+def _update_sql(insert: Insert, columns: tuple[str, ...]) -> tuple[str, "itemgetter[Any]"]:
+    """Return the statement that updates a row if no index has to change, and the function that takes its values."""
+    changed = [column for column in columns if column not in insert.unique + insert.indexed]
+    assignments = ", ".join(f'"{column}" = ?' for column in changed)
+    conditions = [f'"{column}" = ?' for column in insert.unique]
+    conditions += [f'+"{column}" IS ?' for column in insert.indexed]  # with the plus, its index is not searched
+    sql = f"UPDATE {insert.table} SET {assignments} WHERE {' AND '.join(conditions)}"
+    return sql, itemgetter(*changed, *insert.unique, *insert.indexed)
 
 
 @lru_cache(maxsize=64)

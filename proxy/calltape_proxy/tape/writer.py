@@ -16,8 +16,8 @@ if TYPE_CHECKING:
 
 _BODIES = Insert("bodies", ("digest",))
 _MESSAGES = Insert("messages")
-_CALLS = Insert("call_records", ("session", "seq"), replaces=True)
-_SESSIONS = Insert("sessions", ("id",), replaces=True)
+_CALLS = Insert("call_records", ("session", "seq"), replaces=True, indexed=("fingerprint", "started"))
+_SESSIONS = Insert("sessions", ("id",), replaces=True, indexed=("label", "started", "task", "task_key", "conversation"))
 _FACTS = Insert("facts", ("name",), replaces=True)
 _LATEST_WRITES = """
     SELECT c.fingerprint, c.session, c.seq, c.started, c.outcome, c.duration_ms FROM call_records c JOIN (
@@ -101,12 +101,13 @@ class Writer:
             await joining.assign_tasks(driver, batch.sessions)
             written = await self._write_task_changes(driver, batch)
             settlements = await self._settle_claims(driver, batch)
-            calls = self._call_rows(batch, settlements)
+            new_calls, changed_calls = self._call_rows(batch, settlements)
             sessions = [rows.sealed_session_row(self._key, row) for row in batch.sessions.values()]
             await driver.insert(_BODIES, shared.rows(), slow=slow)
             await driver.insert(_MESSAGES, messages, slow=slow)
-            await driver.insert(_CALLS, calls, slow=slow)
-            await driver.insert(_SESSIONS, sessions)
+            await driver.insert(_CALLS, new_calls, slow=slow)
+            await driver.replace(_CALLS, changed_calls, slow=slow)
+            await driver.replace(_SESSIONS, sessions)
             new_ids = [session.id for session in batch.sessions if not session.stored]
             if new_ids:
                 await _update_roll(driver, self._key, new_ids)
@@ -204,16 +205,19 @@ class Writer:
         session["messages"] += 1
         return row
 
-    def _call_rows(self, batch: Batch, settlements: dict[CallEntry, _Settlement]) -> list[Row]:
-        """Return the sealed rows of the batch's calls, and count the new ones in their sessions' rows."""
-        sealed = []
+    def _call_rows(self, batch: Batch, settlements: dict[CallEntry, _Settlement]) -> tuple[list[Row], list[Row]]:
+        """Return the sealed rows of the new calls and of the others. The new ones are counted in their sessions."""
+        new, changed = [], []
         for call, row in batch.calls.items():
             if call in settlements:
                 row = {**row, **settlements[call].changes}
-            if not call.stored:
+            sealed = rows.sealed_call_row(self._key, row)
+            if call.stored:
+                changed.append(sealed)
+            else:
+                new.append(sealed)
                 batch.sessions[call.session]["calls"] += 1
-            sealed.append(rows.sealed_call_row(self._key, row))
-        return sealed
+        return new, changed
 
 
 def _locks(batch: Batch) -> set[str]:
