@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 
-from calltape_oracles.inference import names, vocabulary
+from calltape_oracles.inference import names, statements, vocabulary
 from calltape_oracles.inference.vocabulary import CANCEL_VERBS, DELETE_VERBS
 from calltape_proxy.gate.tool_settings import class_of
 from calltape_proxy.model.catalogue import Tool
@@ -12,7 +12,7 @@ from calltape_proxy.model.jsontext import Json, canonical
 from calltape_proxy.model.records import CallRecord
 from calltape_proxy.model.request import CallRequest, Route
 from calltape_proxy.privacy.names import field_kind
-from calltape_proxy.values import pointer, walk
+from calltape_proxy.values import pointer
 from calltape_replay.probe.effects import Effect
 from calltape_replay.scenario import references
 from calltape_replay.scenario.format import Step
@@ -22,8 +22,6 @@ from calltape_replay.scenario.snapshots import views
 
 _LOOKUPS = vocabulary.LOOKUP_VERBS - {"query"}  # a tool of that name may take any statement
 _NAMING = frozenset(("name", "slug", "key", "path", "file", "filename", "title"))
-_SELECT = re.compile(r"\s*select\s[^;]*\sfrom\s[^;]*;?\s*", re.IGNORECASE)
-_SQL_WRITE = re.compile(r"\b(insert|update|delete|create|drop|alter|into|nextval)\b", re.IGNORECASE)
 _RELEASED = frozenset(("hold", "lock", "reservation", "seat"))  # any other release is a thing, and not a verb
 
 
@@ -194,10 +192,9 @@ class Journey:
             return True
         if request.route:
             return re.match(r"POST /\S* query\b", step.call) is not None
-        texts = [text for _, text in walk.strings(step.arguments)]
-        if any(map(_SQL_WRITE.match, texts)):
+        if statements.is_sql_write(step.arguments):
             return False
-        if _SELECT.fullmatch(" ".join(texts)) and not any(map(_SQL_WRITE.search, texts)):
+        if statements.is_sql_query(step.arguments):
             return True
         is_declared = pointer.get(tool, "/annotations/readOnlyHint") is False
         return not is_declared and names.mentions(step.call, _LOOKUPS) and names.is_read_name(step.call)

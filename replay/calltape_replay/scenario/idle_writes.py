@@ -2,7 +2,7 @@
 
 import re
 
-from calltape_oracles.inference import names
+from calltape_oracles.inference import names, statements
 from calltape_proxy.model import jsontext
 from calltape_proxy.values import pointer, walk
 from calltape_replay.scenario.format import Step
@@ -17,10 +17,10 @@ _MAX_TRIALS = 2
 
 
 def is_idle(step: Step, run: ScenarioRun) -> bool:
-    """Return whether a step succeeded, and no state source changed during it. Without a source, nothing is known."""
+    """Return whether a write succeeded, and no state source changed during it. Without a source, nothing is known."""
     if not (run.timelines and run.observed and step.id in run.observed.views):
         return False
-    if views.reports_failure(run.observed.shown(step.id or "")):
+    if views.reports_failure(run.observed.shown(step.id or "")) or statements.is_sql_query(step.arguments):
         return False
     return not any(timeline.changes_during(step.id) for timeline in run.timelines.values())
 
