@@ -11,7 +11,7 @@ from calltape_oracles.inference.generalize import UUID, looks_generated
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_replay.scenario.snapshots import clock, templates
 from calltape_replay.scenario.snapshots.clock import DAY, Moment
-from calltape_replay.scenario.snapshots.naming import SIZES, Origin, Texts, Use, Variables
+from calltape_replay.scenario.snapshots.naming import MIN_NOISY_SIZE, SIZES, Origin, Texts, Use, Variables
 from calltape_replay.scenario.snapshots.samples import MARK, Sample
 from calltape_replay.scenario.snapshots.templates import AGO, FORMS, LOOPBACK, SPANS
 
@@ -38,7 +38,6 @@ _TIMING_AFTER = re.compile(r" ?(ms|milliseconds|µs)\b")
 _UNITS = {"day": "days", "hour": "hours", "min": "minutes", "sec": "seconds"}
 _SETUP_AGE = 2 * DAY
 _CALENDAR_RANGE = (-32 * DAY, 400 * DAY)
-_MIN_LOOSE_SIZE = 200
 _MAX_STEADY_TIMING = 100
 _MIN_TOKEN = 16
 _LONG_PAUSE = 10
@@ -158,7 +157,7 @@ class Loosener:
             if is_timing and not self._is_setting(piece, origin):
                 return Loose("timing", "it looks like a measurement of time")
             is_size = names.mentions(origin.key, SIZES) if is_whole_value else after.startswith(" bytes")
-            if is_size and float(piece) >= _MIN_LOOSE_SIZE and self.has_writes:
+            if is_size and float(piece) >= MIN_NOISY_SIZE and self.has_writes:
                 return Loose("size", "a size moves a little with the ids and times that it holds")
             unit = self._unit_of(origin if is_whole_value else None, after)
             if unit:

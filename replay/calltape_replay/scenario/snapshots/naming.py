@@ -16,6 +16,7 @@ Texts = Sequence[str | None]  # one for each sample; None where a sample is no e
 COUNT, ROWS = "count", "rows"  # the family of plain numbers, and the key of a list's length
 _MEASURED = ("integer", "number", "amount", "time")
 SIZES = frozenset(("size", "bytes", "length", "len"))
+MIN_NOISY_SIZE = 200  # such a size moves a little with the ids and times that it holds
 _MAX_ORIGINS = 20
 _MAX_ANCHORS = 200  # how many of the latest numbers a new one is compared with
 
@@ -109,7 +110,10 @@ class Variables:
         for name, value in self.samples[-1].given.items():
             if value == texts[-1] and _agree(texts, [sample.given.get(name) for sample in self.samples]):
                 return self.given(name)
-        related = self._at_distance(texts, origin) if form in _MEASURED else None
+        is_size = names.mentions(origin.key, SIZES)
+        # In a few runs, its noise can rise in step with a counter.
+        is_noisy = is_size and (quantity(texts[-1] or "") or 0) >= MIN_NOISY_SIZE
+        related = self._at_distance(texts, origin) if form in _MEASURED and not is_noisy else None
         # A count may equal an id by chance. Its distance from another count says more.
         found = (related if origin.is_count else None) or self._same(texts) or self._same_offset(texts) or related
         # Two tables may count in step until a run is cut short, so each create's serial number is a value of its own.
@@ -123,7 +127,7 @@ class Variables:
                 self._offsets.setdefault(texts[-1], []).append((texts, found))
             return found
         variable = self._add(Variable(texts, form, origin, why))
-        if form in _MEASURED and len(self.samples) > 1 and not names.mentions(origin.key, SIZES):
+        if form in _MEASURED and len(self.samples) > 1 and not is_size:
             self._numbers.append(variable)
         return Use(variable)
 

@@ -174,6 +174,11 @@ def test_a_size_may_wobble_and_not_halve():
     assert simulation.verdict(put("/do/page_size", 21)) == "fail"
 
 
+def test_a_size_that_rose_in_step_with_an_id_by_chance_is_not_held_to_it():
+    simulation = Simulation(lambda number, now: {"do": {"id": number + 9, "size": 26288 + number % 4}})
+    simulation.assert_keeps_passing()
+
+
 def test_a_count_grows_by_exactly_the_same_amount():
     def journey(number, now):
         return {"before": {"count": 3 + number}, "do": {"balance": 25 * number + 10}, "after": {"count": 4 + number}}
