@@ -31,6 +31,8 @@ class Exchange(SensitiveStruct):
     by_page: bool = False  # begun on the service's side of the boundary, where values are real
     pending: list[Pending] = []  # more than one for a batch
     call: Call | None = None
+    is_plain_read: bool = False  # a live read with nothing configured, whose reply no step can change
+    request_may_teach: bool | None = None  # None until it has been surveyed
     recorded: bool = False
     redacted_ahead: MessageEntry | None = None  # of a large request
     sent: Message | None = None  # what was handed to the service

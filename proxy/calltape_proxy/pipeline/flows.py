@@ -15,6 +15,7 @@ from calltape_proxy.model.errors import Refusal
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.request import CallRequest
 from calltape_proxy.pipeline import masking
+from calltape_proxy.pipeline.exchange import Exchange
 from calltape_proxy.pipeline.session import Session
 from calltape_proxy.privacy.boundary import Release
 from calltape_proxy.privacy.hits import DECLARED, PROBE, encode
@@ -99,18 +100,26 @@ class FlowGuard:
         if self._sharing and values:
             noting.note_shown(self._sharing, entry, values)
 
-    def may_have_values(self, method: str | None, request: Message | None, reply: Message) -> bool:
+    def may_have_values(self, exchange: Exchange | None, reply: Message) -> bool:
         """Return False if a reply can go to the agent at once, since the other proxies have nothing to learn of it."""
-        if self._sharing is None or method in SETUP_METHODS:
+        if self._sharing is None or (exchange and exchange.request.method in SETUP_METHODS):
             return False
         if self._must_wait():
             return True
-        redactor, head = self._proxy.redactor, reply.head
-        if head and redactor.head(head.line, [*head.headers, *head.trailers]).changed:  # the tape reuses this result
+        head = reply.head
+        if head and self._proxy.redactor.head(head.line, [*head.headers, *head.trailers]).changed:  # the tape reuses it
             return True
+        return self._may_teach(reply) or (exchange is not None and self.survey_request(exchange))
+
+    def survey_request(self, exchange: Exchange) -> bool:
+        """Return whether the request may hold a value that the other proxies have to learn. It is looked at once."""
+        if exchange.request_may_teach is None:
+            exchange.request_may_teach = self._may_teach(exchange.request)
+        return exchange.request_may_teach
+
+    def _may_teach(self, message: Message) -> bool:
         try:
-            scanner = redactor.scanner
-            return scanner.may_teach(reply.raw) or (request is not None and scanner.may_teach(request.raw))
+            return self._proxy.redactor.scanner.may_teach(message.raw)
         except Exception:  # redaction reports it
             return True
 

@@ -114,7 +114,7 @@ class Pipeline:
     async def _admit_call(self, exchange: Exchange) -> Message:
         """Take a call through its steps, and return the message to send."""
         proxy, request = self._proxy, exchange.request
-        outgoing = request
+        outgoing, is_plain = request, False
         call = self._continued_call(request) if self.session.rounds else None
         if call is None:
             call = self.session.start_call(request)
@@ -135,7 +135,9 @@ class Pipeline:
         admission = Admission(exchange, call, outgoing)
         await run_steps(steps, admission)
         call.was_admitted = True
-        admission.outgoing.repeatable = call.tool_class == "read"
+        is_read = admission.outgoing.repeatable = call.tool_class == "read"
+        if is_plain and is_read:
+            self._replies.expect_plain_read(exchange)
         return admission.outgoing
 
     def _continued_call(self, request: Message) -> Call | None:

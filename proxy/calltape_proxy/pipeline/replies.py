@@ -44,6 +44,15 @@ class Replies:
         self._flows = FlowGuard(session)
         self._returns = Returns(session)
 
+    def expect_plain_read(self, exchange: Exchange) -> None:
+        """Let the reply to a read that no step applies to go to the agent first, and be recorded afterwards."""
+        session = self._session
+        if self._proxy.origin != "live" or session.on_reply or exchange.by_page or self._proxy.apis:
+            return
+        exchange.is_plain_read = True
+        # This runs once the request is on its way, while there is nothing else to do.
+        asyncio.get_running_loop().call_soon(self._flows.survey_request, exchange)
+
     async def deliver(self, exchange: Exchange | None, item: Item) -> None:
         """Take what the service sent, for this exchange or for none, and pass it on to the agent."""
         if not isinstance(item, Message):
@@ -60,6 +69,13 @@ class Replies:
             if is_resumable or is_accepted:
                 exchange.may_reply_elsewhere = True
 
+        has_values = False  # until a survey says that it may
+        if exchange and exchange.is_plain_read and self._may_go_first(exchange, item):
+            has_values = self._flows.may_have_values(exchange, item)
+            if not has_values:
+                await self._deliver_first(exchange, item)
+                return
+
         parts = None if item.id is not None else item.parts
         if parts is None:
             seen, call = await self._process(exchange, item)
@@ -68,7 +84,9 @@ class Replies:
             seen, ends_write = await self._process_batch(exchange, item, parts)
 
         has_news = self._session.ledger.take_news()
-        if not await self._share(exchange, item, ends_write) and self._flows.guards_source and seen is not None:
+        is_committed = ends_write and not self._flows.guards_source  # with its values, below
+        must_share = not is_committed and (has_values or self._flows.may_have_values(exchange, item))
+        if must_share and not await self._share(item) and self._flows.guards_source and seen is not None:
             seen = self._withheld(exchange if item.is_reply else None, item, _NOT_SHARED)
         if has_news or ends_write:
             with contextlib.suppress(SetupError):  # the write has happened, so the agent must hear of it
@@ -79,13 +97,26 @@ class Replies:
             emit = exchange.emit if exchange else self._unsolicited
             await emit(seen)
 
-    async def _share(self, exchange: Exchange | None, message: Message, ends_write: bool) -> bool:
+    def _may_go_first(self, exchange: Exchange, message: Message) -> bool:
+        """Return whether this is the read's reply, and only a survey for new values must come before it is sent."""
+        if message.id != exchange.request.id or not message.is_reply or message.streamed:
+            return False
+        if self._order.last_in_line or exchange.pending[0].answered or not self._proxy.policy.is_empty:
+            return False
+        return len(message.raw) <= OFF_LOOP_FROM  # a larger one could wait long for a slow agent, and its record too
+
+    async def _deliver_first(self, exchange: Exchange, reply: Message) -> None:
+        pending = exchange.pending[0]
+        assert pending.call
+        self._requests.close(pending)
+        try:
+            await exchange.emit(reply)
+        finally:
+            pending.call.reply = self._record(exchange, pending, reply, reply, None).n
+            outcomes.settle(self._session, pending.call, pending.request, reply, reply, is_lost=False)
+
+    async def _share(self, message: Message) -> bool:
         """Let the other proxies know of a message's values before the agent has them. Return False if that failed."""
-        if ends_write and not self._flows.guards_source:  # its commit does it
-            return True
-        request = exchange.request if exchange else None
-        if not self._flows.may_have_values(request.method if request else None, request, message):
-            return True
         if len(message.raw) > OFF_LOOP_FROM:  # it takes long, and other messages do not wait for it
             return await self._flows.share()
         sharing = asyncio.ensure_future(self._flows.share())

@@ -416,14 +416,17 @@ class Recorder:
 
 def _cost(entry: MessageEntry) -> int:
     """Return about how many bytes an entry keeps in memory."""
-    cost = _ENTRY_COST
-    for view in (entry.content, entry.service_view):
-        if isinstance(view, Message):
-            cost += len(view.raw)
-        elif isinstance(view, str):
-            cost += len(view)
+    cost, content = _ENTRY_COST, entry.content
+    if isinstance(content, Message):
+        cost += len(content.raw)
+    elif isinstance(content, str):
+        cost += len(content)
+    if entry.service_view:
+        cost += len(entry.service_view.raw)
     if entry.head:
-        cost += len(entry.head.line) + sum(len(name) + len(value) for name, value in entry.head.headers)
+        cost += len(entry.head.target)
+        for name, value in entry.head.headers:
+            cost += len(name) + len(value)
     return cost
 
 
