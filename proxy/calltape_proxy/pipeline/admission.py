@@ -268,6 +268,7 @@ class Steps:
         if moves <= call.flows_asked:
             return
         call.flows_asked |= moves
+        call.crossings = stopped
         call.rule = stopped[0].rule
         call.approval = None  # one that it has was given without knowing of these
         admission.reason = f"{admission.reason or ''} {explanation}".lstrip()

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from calltape_proxy.config.schema import Fault
 from calltape_proxy.gate.approval_queue import Hold
+from calltape_proxy.gate.flows import Crossing
 from calltape_proxy.gate.rules import ALLOWED, Decision
 from calltape_proxy.model.errors import Outcome, Refusal, ServiceError
 from calltape_proxy.model.jsontext import Json
@@ -40,6 +41,7 @@ class Call(CallEntry):
         self.decision = ALLOWED
         self.was_admitted = False  # in this round or an earlier one
         self.flows_asked: frozenset[str] = frozenset()  # the moves of values that its approver was asked about
+        self.crossings: Sequence[Crossing] = ()  # the values that flows hold it for
         self.faults: list[Fault] = []
         self.hold: Hold | None = None
         self.parked_request: Message | None = None  # what goes out if the client's dialog approves it
