@@ -5,9 +5,7 @@ import contextlib
 import os
 import re
 import secrets
-import shutil
 import sqlite3
-import tempfile
 import time
 from collections.abc import AsyncIterator, Collection
 from pathlib import Path
@@ -463,6 +461,9 @@ async def _prepare_or_close(tape: Tape, *, create: bool = False) -> Tape:
 
 async def _snapshot(location: Location, path: Path, key: Key | None) -> Tape:
     """Open a file on a read-only or full disk, where SQLite cannot make its side files, for reading only."""
+    import shutil
+    import tempfile
+
     log, _ = side_files(path)
     has_log = log.exists() and log.stat().st_size > 0
     if not has_log:
