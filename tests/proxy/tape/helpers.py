@@ -31,9 +31,10 @@ def result_of(data):
 class Talk:
     """Both ends of one session."""
 
-    def __init__(self, recorder, service="hotel", config=None, label=None, origin="live", tools=()):
+    def __init__(self, recorder, service="hotel", config=None, label=None, origin="live", tools=(), proxy=None):
         self.recorder = recorder
-        self.session = Session(Proxy(config or Config(), recorder, origin=origin), service, ["serve"], label=label)
+        proxy = proxy or Proxy(config or Config(), recorder, origin=origin)
+        self.session = Session(proxy, service, ["serve"], label=label)
         self.id = self.session.id
         self.pipeline = Pipeline(self.session, self, discard)
         self._tools = list(tools)
