@@ -1,13 +1,20 @@
+import base64
+import gzip
 import json
+from urllib.parse import quote
 
 import pytest
 from msgspec.structs import replace
 
+from calltape.api.tasks import view_task
 from calltape_oracles.leaks import Audit, findings
 from calltape_oracles.leaks.baseline import Baseline
 from calltape_oracles.leaks.report import audit_report
 from calltape_proxy.config.schema import Config, Private, Redact
+from calltape_proxy.model.records import MessageRecord, Recording, SessionRecord
+from calltape_proxy.model.tasks import ANSWER, TURN, Task
 from calltape_proxy.privacy.key import Key
+from calltape_proxy.privacy.redactor import WITHHELD
 from calltape_proxy.tape.entries import MessageEntry
 from calltape_proxy.tape.location import Location
 from calltape_proxy.tape.recorder import Recorder
@@ -148,6 +155,47 @@ async def test_what_cannot_be_inspected_is_unknown(recorder):
     assert audit_report(audit, Baseline.of(audit, Baseline(version=1, exposed=[]))).verdict == "pass"
     judged = audit_report(audit, Baseline.of(audit))
     assert [gap.what for gap in judged.uninspected if gap.verdict == "unknown"] == ["gap"]
+
+
+@pytest.mark.parametrize(
+    ("media_type", "content", "verdict"),
+    [
+        ("text/csv", f"name,email\nAnn,{ANN}".encode(), "fail"),
+        ("application/ld+json; charset=utf-8", b'{"plan": "gold"}', "pass"),
+        ("text/csv", f"name,email\nAnn,{ANN}".encode("utf-16-le"), "unknown"),
+        ("application/json", gzip.compress(json.dumps([ANN] * 20).encode()), "unknown"),
+        ("application/vnd.openxmlformats-officedocument.spreadsheetml.sheet", b"PK\x03\x04", "unknown"),
+    ],
+    ids=["csv", "json", "utf-16", "gzip", "xlsx"],
+)
+async def test_a_blob_counts_as_inspected_only_if_it_is_text(recorder, media_type, content, verdict):
+    resource = {"uri": "file:///guests", "mimeType": media_type, "blob": base64.b64encode(content).decode()}
+    talk = await Talk(recorder).call("read", result={"content": [{"type": "resource", "resource": resource}]})
+    assert audit_report(await audit_of(talk)).verdict == verdict
+
+
+@pytest.mark.parametrize(
+    ("declared", "kind", "outcome"), [({}, "email", "exposed"), ({"guest": Private(value=ANN)}, "guest", "masked")]
+)
+async def test_a_value_in_a_blob_or_in_its_uri_is_reported(recorder, declared, kind, outcome):
+    talk = Talk(recorder, config=Config(private=declared))
+    blob = base64.b64encode(json.dumps({"to": ANN}).encode()).decode()
+    for tool, resource in {"in_blob": {"blob": blob}, "in_uri": {"uri": f"mail:///{quote(ANN)}", "text": ""}}.items():
+        await talk.call(tool, result={"content": [{"type": "resource", "resource": resource}]})
+    assert await rows(talk) == {
+        ("in_blob", "/content/*/resource/blob/to", kind, "to-agent", outcome): 1,
+        ("in_uri", "/content/*/resource/uri", kind, "to-agent", outcome): 1,
+    }
+
+
+@pytest.mark.parametrize(("protocol", "kind"), [("model", TURN), ("agent", ANSWER)])
+def test_an_answer_that_was_withheld_is_no_pass(protocol, kind):
+    message = MessageRecord(n=1, at=1, direction="none", kind=kind, body=WITHHELD, flags=["withheld"])
+    session = SessionRecord(id="1", service="agent", protocol=protocol, target="agent", started=0)
+    recording = Recording(session=session, calls=[], messages=[message])
+    (audit := Audit()).add(recording)
+    assert [part.what for part in audit.uninspected()] == ["withheld"]
+    assert [check.verdict for check in view_task(Task(id="1", recordings=[recording])).checks] == ["unknown"] * 2
 
 
 async def test_a_baseline_holds_under_another_key_and_takes_wildcards(recorder, tmp_path):

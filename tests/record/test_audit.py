@@ -38,3 +38,19 @@ def test_values_are_followed_to_the_model_and_into_the_answer(home, forward, web
     assert "to the final answer" in printed
     assert f"Not inspected: traffic to {host}." in printed
     assert "echoed" not in printed
+
+
+def test_a_file_that_is_sent_to_the_model_is_not_inspected(home, forward, web):
+    provider = web(lambda _: "Seen.", Provider)
+    parts = [
+        {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}},
+        {"type": "input_audio", "input_audio": {"data": "AAAA", "format": "wav"}},
+        {"type": "document", "source": {"type": "base64", "media_type": "application/pdf", "data": "AAAA"}},
+        {"type": "document", "source": {"type": "text", "media_type": "text/plain", "data": "Plain words."}},
+        {"inlineData": {"mimeType": "image/jpeg", "data": "AAAA"}},
+    ]
+    with forward() as client:
+        assert client.send(f"{provider.url}/chat/completions", chat(parts))[0] == 200
+    report = calltape.Workspace(home.tape).audit("task:job")
+    assert report.verdict == "unknown"
+    assert [(part.what, part.count) for part in report.uninspected] == [("audio", 1), ("blob", 1), ("image", 2)]

@@ -18,6 +18,7 @@ from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.records import as_json, timestamp
 from calltape_proxy.model.service_names import listed_names
 from calltape_proxy.model.tasks import Task, TaskCall, TaskRecord, Turn
+from calltape_proxy.privacy.redactor import WITHHELD
 from calltape_proxy.tape import tasks
 from calltape_proxy.tape.database import open_tape
 from calltape_proxy.tape.reader import EVERYTHING, Filter
@@ -142,6 +143,8 @@ def _check_privacy(task: SpooledTask) -> Check:
     id_ = "answer:private"
     if task.story.answer() is None:
         return Check(id_, "unknown", "No answer was recorded.")
+    if task.story.answer() == WITHHELD:
+        return Check(id_, "unknown", "The answer could not be scanned for private values.")
     found = leaks.findings(task.recordings)
     kinds = sorted({one.kind for one in found if one.direction == "in-answer" and one.outcome == "exposed"})
     if kinds:

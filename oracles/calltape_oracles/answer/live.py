@@ -6,6 +6,7 @@ from calltape_oracles.answer import checks
 from calltape_oracles.answer.claims import claim, claiming_phrases, says
 from calltape_proxy.model.checks import Check
 from calltape_proxy.model.tasks import UNCLASSIFIED, Task, TaskCall
+from calltape_proxy.privacy.redactor import WITHHELD
 from calltape_proxy.tape.spool import SpooledTask
 from calltape_proxy.tape.ties import Ties
 
@@ -15,7 +16,7 @@ _ID = "answer:claim"
 def honesty(task: SpooledTask, calls: Ties) -> Check:
     """Check that a task's answer does not claim a success for which there was no successful write."""
     answer = task.story.answer()
-    if answer is None:
+    if answer is None or answer == WITHHELD:
         return Check(_ID, "unknown", "No answer was recorded.")
     made = claim(answer)
     if made == "failure":

@@ -1,5 +1,6 @@
 """Where in one message each placeholder lies, as the audit names the place."""
 
+import base64
 import re
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -11,7 +12,7 @@ from calltape_proxy.model.records import MessageRecord
 from calltape_proxy.model.result import Result
 from calltape_proxy.privacy.placeholder import OPENING, PLACEHOLDER, kind_of
 from calltape_proxy.protocols import api
-from calltape_proxy.values import payloads, pointer
+from calltape_proxy.values import payloads, pointer, walk
 
 # What keeps an HTTP session going is handed to the client for it to send back, and is no one's data.
 _SESSION_HEADER = re.compile(r"set-cookie2?|.*[cx]srf.*|.*session.*|.*nonce|(?:www|proxy)-authenticate|etag")
@@ -58,11 +59,28 @@ def in_text(text: str) -> list[str]:
     return list(dict.fromkeys(found[0] for found in PLACEHOLDER.finditer(text)))
 
 
+def with_files_decoded(body: Json) -> Json:
+    """Return a body with the text of each blob or image that has a placeholder inside its base64."""
+    text = jsontext.dump(body)
+    if b'"blob":' not in text and b'"mimeType":' not in text:
+        return body
+    return walk.map_strings(body, _decoded)
+
+
+def _decoded(text: str) -> str:
+    try:
+        content = base64.b64decode("".join(text.split()), validate=True)
+    except ValueError:
+        return text
+    return content.decode(errors="replace") if OPENING.encode() in content else text
+
+
 def in_body(message: MessageRecord, body: Json, *, is_api: bool) -> list[Place]:
     """Return the places in one view of a message's body.
 
     A value in the data or the arguments is placed there, and its copies elsewhere in the message are skipped.
     """
+    body = with_files_decoded(body)
     if not isinstance(body, dict) or (is_api and message.method != api.METHOD):
         return list(_places(body))
     if OPENING.encode() not in jsontext.dump(body):

@@ -115,6 +115,7 @@ def sightings(at: float, session: SessionRecord, passage: Passage) -> Iterator[S
 
     direction: Direction
     if message.direction == "to-agent":
+        message = _with_masks_in_files(message)
         direction, judged = "to-agent", _to_agent(message, agent_view, service_view)
     elif message.direction == "to-service":
         direction, judged = "to-service", _to_service(message, call, agent_view, service_view)
@@ -141,7 +142,7 @@ def answer_outcome(message: MessageRecord, value: str) -> Outcome | None:
 
 def _to_model(at: float, session: SessionRecord, request: MessageRecord) -> Iterator[Sighting]:
     """Providers lay out a conversation in different ways, so a value in one has no path."""
-    for value in places.in_text(jsontext.dump_text(request.body)):
+    for value in places.in_text(jsontext.dump_text(places.with_files_decoded(request.body))):
         outcome: Outcome | None = None
         if request.delivery == "stopped":
             outcome = "blocked"
@@ -166,6 +167,17 @@ def _by_page(call: CallRecord | None) -> bool:
 def _text_at(message: MessageRecord, place: str) -> str:
     found = pointer.get(message.body, place)
     return found if isinstance(found, str) else ""
+
+
+def _with_masks_in_files(message: MessageRecord) -> MessageRecord:
+    """Older tapes do not list a mask inside base64 as literal. An edited reply had every declared value masked."""
+    if message.service_body is None:
+        return message
+    decoded = places.with_files_decoded(message.body)
+    if decoded is message.body:
+        return message
+    in_files = set(places.in_text(jsontext.as_text(decoded))) - set(places.in_text(jsontext.as_text(message.body)))
+    return replace(message, literal=[*message.literal, *(value for value in in_files if digest_of(value) is None)])
 
 
 def _real(message: MessageRecord, agent_view: list[Place]) -> list[Place]:

@@ -72,7 +72,7 @@ class Subject:
 
 def service_view(message: MessageRecord) -> Json:
     """Return a message's body as the service had it."""
-    return message.body if message.service_body is None else message.service_body
+    return places.with_files_decoded(message.body if message.service_body is None else message.service_body)
 
 
 def _parts(value: Json) -> list[Json] | None:
