@@ -5,7 +5,6 @@ import json
 import subprocess
 import sys
 
-
 AT_ONCE = 20  # few enough for their replies to fit in a pipe
 
 
