@@ -8,7 +8,7 @@ from calltape.api import joining, launching
 from calltape.api.arguments import StrPath
 from calltape.api.playback_host import PlaybackHost
 from calltape.api.playing import load_settings, serves_stand_ins
-from calltape.api.recordings import TaskRef, load_task, recording_key
+from calltape.api.recordings import TaskRef, recording_key, spool_task
 from calltape.api.serving import Server, open_server
 from calltape.api.settings import SettingsSource
 from calltape_proxy.model.errors import SetupError
@@ -37,7 +37,7 @@ async def play_task(
     fake = serves_stand_ins(values, is_task=True)
     # What goes live needs its credentials, and the private values that it must not be sent.
     settings = source.load() if live else load_settings(source)
-    task = await load_task(source, reference)
+    task = await spool_task(source, reference)
     own_key = await recording_key(source, task.recordings[0]) is not None
     async with open_server(settings, "playback", standalone=False) as server, _live_proxy(server, live) as live_proxy:
         redactor = server.proxy.redactor
@@ -53,7 +53,7 @@ async def play_task(
                 )
     replay.check_bypasses(bypasses)
     if live:
-        replay.check_live_calls(await load_task(source, f"task:{run.task}"))
+        replay.check_live_calls(await spool_task(source, f"task:{run.task}"))
     return replay.report(run.task, run.status, strict=strict)
 
 

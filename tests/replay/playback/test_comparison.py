@@ -13,6 +13,7 @@ from calltape_proxy.model.records import Recording, SessionRecord
 from calltape_proxy.model.tasks import Task
 from calltape_proxy.privacy.key import Key
 from calltape_proxy.privacy.redactor import Redactor
+from calltape_proxy.tape.spool import SpooledTask
 from calltape_proxy.transport.forward.origins import Origin
 from calltape_replay.playback.task import differences
 from calltape_replay.playback.task.bindings import TaskBindings
@@ -177,7 +178,7 @@ def test_a_service_at_a_redacted_address_is_found():
     target = "https://[private:ip:0123456789abcdef]/bot[private:secret:0123456789abcdef]"
     session = SessionRecord(id="1", service="chat", protocol="api", target=target, started=0)
     task = Task(id="1", recordings=[Recording(session=session, calls=[], messages=[])])
-    services = RecordedServices(task, Config(), comparison()._evidence, Findings(), live=(), ignore=())
+    services = RecordedServices(SpooledTask.of(task), Config(), comparison()._evidence, Findings(), live=(), ignore=())
     found = [services.at(Origin("https", host, 443), "api", "/bot12/send") for host in ("192.0.2.1", "192.0.2.2")]
     assert [service.name for service in found] == ["chat", "192.0.2.2"]
 

@@ -1,15 +1,16 @@
 """A task's recorded turns as a model. It has no way to reach the real one."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.jsontext import Json
-from calltape_proxy.model.tasks import Task, TaskCall
+from calltape_proxy.model.tasks import TaskCall
 from calltape_proxy.protocols.message import Chunk, Head, Message
 from calltape_proxy.protocols.models import history, recognition, stored
 from calltape_proxy.protocols.models.stored import ModelExchange
 from calltape_proxy.protocols.service import Emit, Link, Service
 from calltape_proxy.runtime.formatting import counted
+from calltape_proxy.tape.spool import SpooledTask
 from calltape_replay.playback.task import conversation
 from calltape_replay.playback.task.comparison import Comparison, Evidence
 from calltape_replay.playback.task.conversation import Conversation
@@ -24,7 +25,12 @@ class RecordedModel:
     """A `Service` for every provider of a task. Raises SetupError if the recording lacks part of a request."""
 
     def __init__(
-        self, task: Task, evidence: Evidence, findings: Findings, live_calls: list[TaskCall], ignore: Collection[str]
+        self,
+        task: SpooledTask,
+        evidence: Evidence,
+        findings: Findings,
+        live_calls: Iterable[TaskCall],
+        ignore: Collection[str],
     ) -> None:
         self.turns, self._others = _read(task)
         self.played = 0
@@ -165,15 +171,15 @@ class ObservedModel:
         await self._live.exchange(message, reply)
 
 
-def _read(task: Task) -> tuple[list[RecordedTurn], list[ModelExchange]]:
+def _read(task: SpooledTask) -> tuple[list[RecordedTurn], list[ModelExchange]]:
     """Return a task's turns in order, and its other requests to models."""
-    summaries = {(turn.session, turn.request): turn for turn in task.turns()}
+    summaries = {(turn.session, turn.request): turn for turn in task.story.turns()}
     turns, others = [], []
     for recording in task.recordings:
         if recording.session.protocol != "model":
             continue
         try:
-            exchanges = stored.exchanges(recording)
+            exchanges = stored.exchanges(recording.load())
         except history.MissingHistory:
             raise SetupError(f"The task {task.id} lacks part of a request to its model. Record it again.") from None
         literal = {placeholder for message in recording.messages for placeholder in message.literal}

@@ -1,8 +1,8 @@
 """One playback of a task: its model, its services, and the verdict on it."""
 
+import sys
 import time
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 
 from msgspec import Struct
 
@@ -10,19 +10,21 @@ from calltape_proxy.config.schema import Config
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.checks import EXIT_STATUS, Verdict
 from calltape_proxy.model.errors import SetupError
-from calltape_proxy.model.tasks import Task, TaskCall
+from calltape_proxy.model.tasks import TaskCall
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.runtime.formatting import counted
 from calltape_proxy.tape import ties
+from calltape_proxy.tape.spool import SpooledTask
 from calltape_proxy.transport.forward import uninspected
 from calltape_proxy.transport.forward.bypass import DirectConnection, runtime_warning
 from calltape_proxy.transport.forward.origins import Origin
-from calltape_replay.playback.library import placeholders_in
+from calltape_replay.playback.library import recorded_placeholders
 from calltape_replay.playback.misses import Miss
 from calltape_replay.playback.task.bindings import TaskBindings
 from calltape_replay.playback.task.comparison import Evidence
 from calltape_replay.playback.task.findings import Findings
 from calltape_replay.playback.task.incidental import Surroundings
+from calltape_replay.playback.task.live_calls import LiveCalls
 from calltape_replay.playback.task.model import RecordedModel
 from calltape_replay.playback.task.services import RecordedService, RecordedServices, is_named
 
@@ -84,7 +86,7 @@ class Replay:
 
     def __init__(
         self,
-        task: Task,
+        task: SpooledTask,
         config: Config,
         redactor: Redactor,
         *,
@@ -95,23 +97,22 @@ class Replay:
     ) -> None:
         self.is_model_live = MODEL in live
         self.read_origins: set[str] = set()  # where the agent has spoken HTTP, as HOST:PORT
-        self._task = task
+        self._task = story = task.story
         self._redactor = redactor
         self._findings = Findings()
         self._unread: dict[str, str] = {}
         self._bypasses: list[str] = []
         self._live_tools: list[str] = []  # the agent's own, which a live model had it run
 
-        recorded = {placeholder for recording in task.recordings for placeholder in placeholders_in(recording)}
-        bindings = TaskBindings(recorded, redactor, fake=fake, own_key=own_key)
-        surroundings = Surroundings.here((task.record.started, task.record.active), time.time())
-        said = jsontext.dump_text([use.arguments for turn in task.turns() for use in turn.tool_calls])
+        bindings = TaskBindings(recorded_placeholders(task.recordings), redactor, fake=fake, own_key=own_key)
+        surroundings = Surroundings.here((story.record.started, story.record.active), time.time())
+        said = jsontext.dump_text([use.arguments for turn in story.turns() for use in turn.tool_calls])
         evidence = Evidence(bindings, surroundings, said)
         self.services = RecordedServices(task, config, evidence, self._findings, live=live, ignore=ignore)
         self._check_live(config)
         self._check_recorded_bypasses()
-        self._calls = ties.task_calls(task)
-        live_calls = [one for service in self.services.recorded if service.is_live for one in self._calls_to(service)]
+        self._calls = ties.tie_spooled(task)
+        live_calls = (one for service in self.services.recorded if service.is_live for one in self._calls_to(service))
         self.model = RecordedModel(task, evidence, self._findings, live_calls, ignore)
 
     @property
@@ -144,11 +145,11 @@ class Replay:
                 text = f"{bypass}, so that traffic was real. If that is safe, add --live {DIRECT}."
                 self._bypasses.append(self._redactor.text(text))
 
-    def check_live_calls(self, run: Task) -> None:
+    def check_live_calls(self, run: SpooledTask) -> None:
         """Compare the recording with this run's own task, which alone knows what was done for real."""
         self._check_live_services(run)
         if self.is_model_live:
-            self._live_tools = [one.call.name for one in ties.task_calls(run) if not one.session.is_with_service]
+            self._live_tools = [one.call.name for one in ties.tie_spooled(run) if not one.session.is_with_service]
             due = (one.call.name for one in self._calls if not one.session.is_with_service and self._is_due(one))
             if unused := [name for name in dict.fromkeys(due) if name not in self._live_tools]:
                 self._findings.note(f"The live model never used these tools, which may write: {_listed(unused)}.")
@@ -186,41 +187,20 @@ class Replay:
             own_tools=self._own_tools(),
         )
 
-    def _check_live_services(self, run: Task) -> None:
+    def _check_live_services(self, run: SpooledTask) -> None:
         """Each call that is due must reach its live service, and no write may succeed there more often than it did."""
-        made = Counter(
-            (recording.session.service, call.name, call.outcome == "ok")
-            for recording in run.service_recordings
-            for call in recording.calls
-            if recording.session.origin == "live"
-        )
+        made = LiveCalls(run)
         services = [one for one in self.services.recorded if one.is_live and not one.is_ignored]
         missing: list[str] = []
         for service in services:
-            due = [one.call for one in self._calls_to(service) if self._is_due(one)]
-            # A call that succeeded must do so again. One that failed may end in any way.
-            for call in sorted(due, key=lambda call: call.outcome != "ok"):
-                has_succeeded = call.outcome == "ok" or not made[service.session.service, call.name, False]
-                key = service.session.service, call.name, has_succeeded
-                if made[key]:
-                    made[key] -= 1
-                else:
-                    missing.append(f"{service.name}/{call.name}")
+            due = (one.call for one in self._calls_to(service) if self._is_due(one))
+            missing += (sys.intern(f"{service.name}/{name}") for name in made.take(service.session.service, due))
         if missing:
             self._findings.gaps.append(
                 f"These recorded calls did not reach the live service, or failed there: {_listed(missing)}."
             )
-        names = {one.session.service for one in services}
-        extra = [
-            f"{recording.session.service}/{call.name}"
-            for recording in run.service_recordings
-            if recording.session.origin == "live" and recording.session.service in names
-            for call in recording.calls
-            if call.tool_class != "read" and made[recording.session.service, call.name, True]
-        ]
-        if extra:
-            listed = _listed(list(dict.fromkeys(extra)))
-            self._findings.gaps.append(f"These writes succeeded more often than in the recording: {listed}.")
+        if extra := made.extra_writes({one.session.service for one in services}):
+            self._findings.gaps.append(f"These writes succeeded more often than in the recording: {_listed(extra)}.")
 
     def _own_tools(self) -> list[str]:
         """A shell, a function and the tool of a stdio server that is not wrapped all look alike from here."""
@@ -255,7 +235,7 @@ class Replay:
                 count.recorded += 1
                 count.played += seq in played
                 if seq not in played:
-                    name = f"{service.name}/{one.call.name}"
+                    name = sys.intern(f"{service.name}/{one.call.name}")
                     (missing if self._is_due(one) else skipped).append(name)
         if missing and self.is_model_live:
             self._findings.gaps.append(
@@ -271,10 +251,10 @@ class Replay:
             self._findings.note(f"Recorded, but not asked for: {_listed(skipped)}.")
         return count
 
-    def _calls_to(self, service: RecordedService) -> list[TaskCall]:
-        """Return a service's calls in the order of its merged recording."""
+    def _calls_to(self, service: RecordedService) -> Iterator[TaskCall]:
+        """Yield a service's calls in the order of its merged recording."""
         key = service.session.service, service.session.protocol, service.session.target
-        return [one for one in self._calls if (one.service, one.session.protocol, one.session.target) == key]
+        return (one for one in self._calls if (one.service, one.session.protocol, one.session.target) == key)
 
     def _is_due(self, one: TaskCall) -> bool:
         """Return whether a run must make a call again. A live model may find other ways to read, but not to act."""
