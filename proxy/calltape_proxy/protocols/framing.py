@@ -26,6 +26,7 @@ HOP_BY_HOP = frozenset(
 )
 
 _CACHED_HEAD = 16 << 10  # the lines of a longer head are not worth remembering
+_CACHED_WHOLE = 4 << 10
 _MAX_CHUNK_LINE = 16 << 10
 _TOKEN = rb"[!#$%&'*+.^_`|~0-9A-Za-z-]+"
 _HEAD_END = re.compile(rb"\n\r?\n")
@@ -219,6 +220,11 @@ def check_request_start(buffer: Buffer) -> None:
 
 def read_request(raw: bytes) -> tuple[Head, Body]:
     """Return a request's head, and a reader for its body. Raises Malformed."""
+    head, length = _cached_request(raw) if len(raw) < _CACHED_WHOLE else _read_request(raw)
+    return head.copy(), ChunkedBody(_request_field) if head.chunked else Body(length)
+
+
+def _read_request(raw: bytes) -> tuple[Head, int | None]:
     first, *lines = raw.split(b"\n")
     found = _REQUEST_LINE.fullmatch(first)
     if found is None:
@@ -235,7 +241,7 @@ def read_request(raw: bytes) -> tuple[Head, Body]:
     if repeats and len(head.values("host")) > 1:
         raise Malformed("has more than one Host header")
     if "transfer-encoding" not in spelling:
-        return head, Body(_content_length(head, repeats) or 0)
+        return head, _content_length(head, repeats) or 0
 
     codings = head.tokens("transfer-encoding")
     if "content-length" in spelling:
@@ -245,7 +251,7 @@ def read_request(raw: bytes) -> tuple[Head, Body]:
     if len(codings) > 1:
         raise Malformed("has a transfer coding other than chunked. Use Content-Encoding", 501)
     head.chunked = True
-    return head, ChunkedBody(_request_field)
+    return head, None
 
 
 def check_response_start(buffer: Buffer) -> None:
@@ -259,6 +265,11 @@ def read_response(raw: bytes, method: str) -> tuple[Head, Body]:
 
     `method` is that of the request.
     """
+    head, length = _cached_response(raw, method) if len(raw) < _CACHED_WHOLE else _read_response(raw, method)
+    return head.copy(), ChunkedBody(_response_field) if head.chunked else Body(length)
+
+
+def _read_response(raw: bytes, method: str) -> tuple[Head, int | None]:
     if b"\n " in raw or b"\n\t" in raw:
         raw = _FOLD.sub(b" ", raw)
     first, *lines = raw.split(b"\n")
@@ -270,17 +281,22 @@ def read_response(raw: bytes, method: str) -> tuple[Head, Body]:
     version = "1.1" if found[1] == b"1.1" else "1.0"
     head = Head(headers, status=status, version=version, reason=_response_text(found[3]), spelling=spelling)
     if not has_body(method, status):
-        return head, Body(0)
+        return head, 0
     if "transfer-encoding" in spelling and (codings := transfer_codings(head)):
         head = head.without("content-length")
         head.chunked = codings[-1] == "chunked"
-        return head, ChunkedBody(_response_field) if head.chunked else Body(None)
+        return head, None
 
     repeats = len(spelling) < len(headers)
     length = _content_length(head, repeats)
     if length is not None and (repeats or not str(head.get("content-length")).isdigit()):
         head = head.having({"content-length": str(length)})
-    return head, Body(length)
+    return head, length
+
+
+# Whole heads recur too: most of one client's differ only in their length.
+_cached_request = lru_cache(maxsize=64)(_read_request)
+_cached_response = lru_cache(maxsize=64)(_read_response)
 
 
 def _content_length(head: Head, repeats: bool) -> int | None:
@@ -373,23 +389,35 @@ def write_request(head: Head, target: str, headers: Headers, body: bytes) -> byt
 
     Raises ValueError for text that would change its structure.
     """
-    length = str(len(body))
     if head.trailers:
+        ending = last_request_chunk(head.trailers, head.spelling)
+        return request_line(head, target) + request_headers(head, headers, None) + chunk(body) + ending
+    return request_line(head, target) + request_headers(head, headers, len(body)) + body
+
+
+def request_line(head: Head, target: str) -> bytes:
+    """Return a request's first line, with its line break. Raises ValueError."""
+    if not (_TARGET.fullmatch(target) and _TARGET.fullmatch(head.method)):
+        raise ValueError("a header or the path holds a control character")
+    # A server treats an HTTP/1.0 client differently, as by not compressing for it.
+    return f"{head.method} {target} HTTP/{head.version or '1.1'}\r\n".encode("utf-8", "surrogateescape")
+
+
+def request_headers(head: Head, headers: Headers, length: int | None) -> bytes:
+    """Return the rest of a request's head, for a body of this length or else a chunked one. Raises ValueError."""
+    if length is None:
         headers = [pair for pair in headers if pair[0] != "content-length"] + [("transfer-encoding", "chunked")]
-        body = chunk(body) + last_request_chunk(head.trailers, head.spelling)
     elif head.get("content-length") is not None:
-        if len(head.spelling) < len(head.headers) or ("content-length", length) not in headers:
-            headers = Head(headers).having({"content-length": length}).headers
-    elif body or head.chunked or (not head.version and head.method in ("POST", "PUT", "PATCH")):
-        headers = [*headers, ("content-length", length)]
-    return _request_head(head, target, headers) + body
+        if len(head.spelling) < len(head.headers) or ("content-length", str(length)) not in headers:
+            headers = Head(headers).having({"content-length": str(length)}).headers
+    elif length or head.chunked or (not head.version and head.method in ("POST", "PUT", "PATCH")):
+        headers = [*headers, ("content-length", str(length))]
+    return _request_bytes(_lines(headers, head.spelling))
 
 
 def write_upload_head(head: Head, target: str, headers: Headers) -> bytes:
     """Return the start of a request whose body follows, framed as it was when it came. Raises ValueError."""
-    length = _content_length(head, repeats=True)
-    framed = {"transfer-encoding": "chunked"} if head.chunked else {"content-length": str(length)}
-    return _request_head(head, target, Head(headers).having(framed).headers)
+    return request_line(head, target) + request_headers(head, headers, _content_length(head, repeats=True))
 
 
 def last_request_chunk(trailers: Sequence[tuple[str, str]], spelling: Mapping[str, str]) -> bytes:
@@ -397,18 +425,15 @@ def last_request_chunk(trailers: Sequence[tuple[str, str]], spelling: Mapping[st
     return _request_bytes(["0", *_lines(trailers, spelling)])
 
 
-def _request_head(head: Head, target: str, headers: Headers) -> bytes:
-    if not _TARGET.fullmatch(target):
-        raise ValueError("a header or the path holds a control character")
-    # A server treats an HTTP/1.0 client differently, as by not compressing for it.
-    request_line = f"{head.method} {target} HTTP/{head.version or '1.1'}"
-    return _request_bytes([request_line, *_lines(headers, head.spelling)])
-
-
-def write_response_head(head: Head, headers: Headers) -> bytes:
-    """Return a response's status line and `headers`, in place of those in `head`."""
-    reason = _PHRASES.get(head.status, "") if head.reason is None else head.reason
-    return _response_bytes([f"HTTP/1.1 {head.status} {reason}", *_lines(headers, head.spelling)])
+def write_response_head(head: Head, added: tuple[tuple[str, str], ...] = ()) -> bytes:
+    """Return a response's status line and its headers, followed by those that are `added`."""
+    key = "response", added
+    written: bytes | None = head.memo.get(key)
+    if written is None:
+        reason = _PHRASES.get(head.status, "") if head.reason is None else head.reason
+        lines = [f"HTTP/1.1 {head.status} {reason}", *_lines([*head.headers, *added], head.spelling)]
+        written = head.memo[key] = _response_bytes(lines)
+    return written
 
 
 def chunk(data: bytes) -> bytes:

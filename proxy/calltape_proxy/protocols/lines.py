@@ -35,6 +35,12 @@ class Lines:
             self._add(rest)
         return lines
 
+    def only_line(self, data: bytes) -> bytes | None:
+        """Return the line if `data` is exactly one, which then need not be fed. Otherwise return None."""
+        if self._size or data.find(b"\n") != len(data) - 1 or len(data) > self._limit:
+            return None
+        return data[:-1]
+
     def _add(self, piece: bytes) -> None:
         self._size += len(piece)
         if self._oversized:

@@ -41,9 +41,12 @@ class Head:
     spelling: Mapping[str, str] = field(default_factory=dict, compare=False)  # each name as it was written
     chunked: bool = False
     get: Callable[[str], str | None] = field(init=False, compare=False)  # a header's first value
+    # What has been worked out from everything but the target and the trailers. A head that recurs shares it.
+    memo: dict[object, Any] = field(init=False, compare=False)
 
     def __post_init__(self) -> None:
         self.get = dict(reversed(self.headers)).get
+        self.memo = {}
 
     def __repr__(self) -> str:
         return f"Head({self.status or self.method})"
@@ -74,6 +77,22 @@ class Head:
         """Set the trailers, and remember how their names were written."""
         self.trailers = trailers
         self.spelling = {**spelling, **self.spelling}
+
+    def copy(self) -> "Head":
+        """Return an equal head, in a fraction of the time that `replace` takes, and with the same `memo`."""
+        copy = object.__new__(Head)
+        copy.headers = self.headers
+        copy.method = self.method
+        copy.target = self.target
+        copy.status = self.status
+        copy.trailers = self.trailers
+        copy.version = self.version
+        copy.reason = self.reason
+        copy.spelling = self.spelling
+        copy.chunked = self.chunked
+        copy.get = self.get
+        copy.memo = self.memo
+        return copy
 
     def without(self, *names: str) -> Self:
         """Return a copy without these headers."""

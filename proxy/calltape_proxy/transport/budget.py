@@ -4,7 +4,7 @@ import asyncio
 
 UNDELIVERED_BYTES = 16 << 20  # of one service's replies
 # Pings, cancellations and the like are never kept waiting. Their number is bounded elsewhere.
-_SMALL = 4 << 10
+SMALL = 4 << 10
 
 
 class Budget:
@@ -17,7 +17,7 @@ class Budget:
 
     def fits(self, size: int) -> bool:
         """Return whether a message may go on now. One that is larger than the whole budget fits once it is alone."""
-        return size <= _SMALL or not self._used or self._used + size <= self._limit
+        return size <= SMALL or not self._used or self._used + size <= self._limit
 
     async def room(self, size: int) -> None:
         """Wait until a message of this size fits."""

@@ -83,6 +83,13 @@ class Http1(Stream):
         self._head, self._body = _end_to_end(head), body
         return self._head
 
+    def take_whole(self, limit: int) -> bytes | None:
+        """Return the body if it has a length and all of it has arrived, as it usually has with the head."""
+        length = self._body.length
+        if length is None or self._decoder or length > min(len(self.buffer.data), limit):
+            return None
+        return self._body.take(self.buffer)
+
     async def read(self) -> bytes:
         """Return the part of the body that has arrived, still in its content coding. Empty at the end."""
         try:
@@ -204,7 +211,10 @@ def _transfer_decoder(head: Head) -> codings.Decoder | None:
 def _end_to_end(head: Head) -> Head:
     if HOP_BY_HOP.isdisjoint(head.spelling):
         return head
-    dropped = HOP_BY_HOP | framing.connection_options(head)
-    if head.status in (101, 426):  # these name the protocol that is, or has to be, switched to
-        dropped -= {"upgrade"}
-    return head.without(*dropped)
+    kept: Head | None = head.memo.get("end to end")
+    if kept is None:
+        dropped = HOP_BY_HOP | framing.connection_options(head)
+        if head.status in (101, 426):  # these name the protocol that is, or has to be, switched to
+            dropped -= {"upgrade"}
+        kept = head.memo["end to end"] = head.without(*dropped)
+    return kept.copy()

@@ -98,15 +98,17 @@ class HttpService:
                 head, body, repeatable=message.repeatable, is_write=is_write, on_interim=on_interim
             )
         response = await sending
-        has_content = framing.has_body(head.method, response.head.status)
-        paced = PacedReply(self._pace, reply)
+        paced = None
         if protocol is _MCP and not self._shared:  # all of these responses queue for one agent
+            paced = PacedReply(self._pace, reply)
             response.on_read, reply = paced.count, paced.deliver
         try:
             if response.head.status == 101:
                 await self._switch(head, response, reply, protocol)
-            elif has_content and response.head.media_type == "text/event-stream" and response.head.status < 300:
+            elif _is_event_stream(head, response.head):
                 await self._events(response, reply, protocol)
+            elif not paced and (content := response.connection.take_whole(self._limit)) is not None:
+                await reply(protocol.read_body(codings.read_body(content, response.head, self._limit, Message.parse)))
             else:
                 await self._body(response, reply, protocol, head.method)
         except Answered:
@@ -116,7 +118,8 @@ class HttpService:
         except sse.EventTooLarge:
             raise ServiceError("The service's reply is larger than limits.message_mb.") from None
         finally:
-            paced.release()
+            if paced:
+                paced.release()
             response.close()
 
     def _under_base(self, target: str) -> str:
@@ -277,6 +280,11 @@ def _read_events(data: bytes, decoder: codings.Decoder, events: sse.Events) -> I
 async def _send_trailers(response: Response, reply: Emit) -> None:
     if response.head.trailers:
         await reply(Trailers(Head(list(response.head.trailers), spelling=response.head.spelling)))
+
+
+def _is_event_stream(request: Head, response: Head) -> bool:
+    is_labelled = response.media_type == "text/event-stream"
+    return is_labelled and response.status < 300 and framing.has_body(request.method, response.status)
 
 
 def _is_json(head: Head) -> bool:

@@ -110,7 +110,7 @@ class Request:
         """Send a 1xx response, unless the client cannot take one now."""
         if self.started or self.head.version == "1.0" or (head.status == 100 and self._continued):
             return
-        self._connection.write(framing.write_response_head(head, head.headers))
+        self._connection.write(framing.write_response_head(head))
 
     def send_whole(self, head: Head, body: bytes) -> None:
         """Send a complete response."""
@@ -120,6 +120,11 @@ class Request:
                 head = head.without("content-length")
             elif head.get("content-length") != length:
                 head = head.having({"content-length": length})
+            elif self._keep_alive and self._body.done and self.head.version == "1.1" and head.get("upgrade") is None:
+                self.started = True  # the usual response, which needs no framing and no header of the proxy's
+                self._connection.write(framing.write_response_head(head) + body)
+                self._finish()
+                return
         self._connection.write(self._open(head) + self._frame(body) + self._ending(head.trailers, head.spelling))
         self._finish()
 
@@ -131,6 +136,11 @@ class Request:
         """Send part of the body, and wait while the client is slow to read it."""
         self._connection.write(self._frame(data))
         await self._connection.drain()
+
+    @property
+    def is_backed_up(self) -> bool:
+        """Whether the client is slow to read."""
+        return self._connection.is_backed_up
 
     async def drain(self) -> None:
         """Wait while the client is slow to read."""
@@ -195,7 +205,7 @@ class Request:
             options.append("keep-alive")
         if options:
             added.append(("connection", ", ".join(options)))
-        return framing.write_response_head(head, head.headers + added)
+        return framing.write_response_head(head, tuple(added))
 
     def _skip_body(self) -> bool:
         """Drop what has arrived of a body that nobody read. Return whether that was all of it."""
@@ -318,7 +328,7 @@ class Inbound(Stream):
     def _next_request(self) -> None:
         if self._request or self._closing or self.closed:
             return
-        if not self._writable.is_set():  # a client that reads no responses gets no more of them
+        if self.is_backed_up:  # a client that reads no responses gets no more of them
             return
         try:
             raw = self.buffer.take_head()
@@ -375,7 +385,7 @@ class Inbound(Stream):
         if self._switched or self._request is None or self.transport.is_closing():
             return
         was_reset = self.transport.get_extra_info("socket").getsockopt(socket.SOL_SOCKET, socket.SO_ERROR)
-        if was_reset or (time.monotonic() - self._active > timeout and self._writable.is_set()):
+        if was_reset or (time.monotonic() - self._active > timeout and not self.is_backed_up):
             self.transport.close()
         else:
             self._set_timer(interval, self._check_half_closed, min(1, interval * 2), timeout)

@@ -2,7 +2,7 @@
 
 import asyncio
 import re
-from collections.abc import Awaitable, Callable
+from collections.abc import Awaitable, Callable, Coroutine
 from functools import partial
 from typing import Any, Protocol
 
@@ -42,7 +42,7 @@ Answer = Callable[[Request, Responder], Awaitable[None]]
 class ClosingHandler(Protocol):
     """What answers at a port: a Listener or a ForwardProxy."""
 
-    async def __call__(self, request: Request) -> None: ...
+    def __call__(self, request: Request) -> Coroutine[Any, Any, None]: ...
 
     async def close(self) -> None: ...
 
@@ -77,7 +77,9 @@ class OpenRequests:
                 responder.abort()
         finally:
             self._tasks.discard(task)
-            await responder.end()
+            request.on_hang_up = None
+            if not request.finished:
+                await responder.end()
 
     async def close(self) -> None:
         """Give quick replies a moment to finish. Then end holds and streams."""
@@ -99,13 +101,13 @@ class Listener:
         self._requests = OpenRequests()
         self._metrics = MetricsEndpoint(proxy)
 
-    async def __call__(self, request: Request) -> None:
+    def __call__(self, request: Request) -> Coroutine[Any, Any, None]:
         """Answer one request."""
         if request.head.get("host") is None:  # HTTP/1.0
             request.head = request.head.having({"host": authority(*request.local_address)})
         refusal = self._refusal(request)
         mount = self._mount_for(request.head.target)
-        await self._requests.answer(request, partial(self._answer, mount, refusal), is_api=_serves_api(mount))
+        return self._requests.answer(request, partial(self._route, mount, refusal), is_api=_serves_api(mount))
 
     async def close(self) -> None:
         """End the open requests, and close each service."""
@@ -114,20 +116,22 @@ class Listener:
         self._proxy.recorder.flush()
         await asyncio.gather(*(mount.close() for mount in self._mounts.values()))
 
-    async def _answer(
+    def _route(
         self, mount: Mount | None, refusal: tuple[int, str] | None, request: Request, responder: Responder
-    ) -> None:
+    ) -> Awaitable[None]:
         if request.head.target == HEALTH:
-            await report_health(self._proxy, responder)
-        elif refusal:
-            await _refuse(responder, mount, *refusal)
-        elif asks_for_metrics(request.head):
-            await responder.whole(await self._metrics.answer(request.head))
-        elif mount is None:
+            return report_health(self._proxy, responder)
+        if refusal:
+            return _refuse(responder, mount, *refusal)
+        if asks_for_metrics(request.head):
+            return self._report_metrics(request, responder)
+        if mount is None:
             names = ", ".join("/" + name for name in self._mounts)
-            await _refuse(responder, mount, 404, f"No service is here. There are: {names}.")
-        else:
-            await self._handle(mount, request, responder)
+            return _refuse(responder, mount, 404, f"No service is here. There are: {names}.")
+        return self._handle(mount, request, responder)
+
+    async def _report_metrics(self, request: Request, responder: Responder) -> None:
+        await responder.whole(await self._metrics.answer(request.head))
 
     def _refusal(self, request: Request) -> tuple[int, str] | None:
         """Return the status and the reason with which a request is refused, or None. Reduces a whole URL to a path."""

@@ -4,7 +4,6 @@ import asyncio
 import itertools
 import sys
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass, field
 
 from calltape_proxy.model.errors import ServiceError
 from calltape_proxy.protocols import rpc
@@ -14,15 +13,39 @@ from calltape_proxy.transport.budget import UNDELIVERED_BYTES, Budget
 
 Send = Callable[[Message], Awaitable[None]]
 _BACKLOG = 256
+_KEYS = (str, int, float)
 
 
-@dataclass(slots=True, eq=False)
 class _Exchange:
-    """A request or a batch that waits for its replies. None in its inbox ends it."""
+    """A request or a batch that waits for its replies. None in its inbox ends it.
 
-    unanswered: set[object]
-    inbox: asyncio.Queue[Message | ServiceError | None] = field(default_factory=lambda: asyncio.Queue(_BACKLOG))
-    undelivered: int = 0  # bytes
+    An `asyncio.Queue` for each request would cost as much as all the rest of the relay.
+    """
+
+    __slots__ = ("arrival", "has_room", "inbox", "unanswered", "undelivered")
+
+    def __init__(self, ids: list[object]) -> None:
+        self.unanswered = set(ids)
+        self.inbox: list[Message | ServiceError | None] = []
+        self.undelivered = 0  # bytes
+        self.arrival: asyncio.Future[None] | None = None
+        self.has_room: asyncio.Event | None = None  # made once the inbox is full
+
+    def put(self, item: Message | ServiceError | None) -> None:
+        self.inbox.append(item)
+        if self.arrival and not self.arrival.done():
+            self.arrival.set_result(None)
+
+    def take(self) -> Message | ServiceError | None:
+        if self.has_room:
+            self.has_room.set()
+        return self.inbox.pop(0)
+
+    async def room(self) -> None:
+        while len(self.inbox) >= _BACKLOG:
+            self.has_room = self.has_room or asyncio.Event()
+            self.has_room.clear()
+            await self.has_room.wait()
 
 
 class RequestMultiplexer:
@@ -49,24 +72,33 @@ class RequestMultiplexer:
         if message.is_request and original in self._by_id:  # two HTTP requests may both be id 1
             alias = next(self._aliases)
             message = rpc.with_id(message, alias)
-        ids: list[object] = [part.id for part in message.parts or [message] if part.is_request]
+        ids: list[object] = [message.id]
+        if not message.is_request:
+            ids = [part.id for part in message.parts or () if part.is_request]
         if not ids:
             if message.method == "notifications/cancelled":
                 await self._enqueue(self._find(self._by_id, message.params.get("requestId")), None)
             await self._send(message)
             return
-        exchange, token = _Exchange(set(ids)), rpc.meta(message).get("progressToken")
-        self._by_id.update(dict.fromkeys(ids, exchange))
-        if isinstance(token, str | int | float):
+        exchange, token = _Exchange(ids), rpc.meta(message).get("progressToken")
+        for id_ in ids:
+            self._by_id[id_] = exchange
+        if isinstance(token, _KEYS):
             self._by_token.setdefault(token, exchange)
         try:
             await self._send(message)
-            while (item := await exchange.inbox.get()) is not None:
+            while True:
+                if not exchange.inbox:
+                    exchange.arrival = asyncio.get_running_loop().create_future()
+                    await exchange.arrival
+                item = exchange.take()
+                if item is None:
+                    break
                 if isinstance(item, ServiceError):
                     raise item
                 await reply(_with_original_id(item, original) if alias else item)
                 self._release(exchange, len(item.raw))
-                if not exchange.unanswered and exchange.inbox.empty():
+                if not (exchange.unanswered or exchange.inbox):
                     break
         except asyncio.CancelledError:
             self._remove(exchange, ids, token)  # first, since the service may not read until it has been read from
@@ -79,6 +111,18 @@ class RequestMultiplexer:
     def stop_pushing_back(self) -> None:
         """Lift the limit, so that the last messages of a service that has ended are read before its exchanges fail."""
         self._budget.resize(sys.maxsize)
+
+    def route_at_once(self, message: Message) -> bool:
+        """Give a single reply to its exchange if that needs no waiting. Otherwise return False, and change nothing."""
+        exchange, size = self._by_id.get(message.id), len(message.raw)
+        if exchange is None or exchange.inbox or not (message.is_reply and self._budget.fits(size)):
+            return False
+        del self._by_id[message.id]
+        exchange.unanswered.discard(message.id)
+        exchange.undelivered += size
+        self._budget.take(size)
+        exchange.put(message)
+        return True
 
     async def route(self, message: Message) -> bool:
         """Give a message to its exchange, or return False if it has none. Waits while too much is undelivered."""
@@ -120,13 +164,15 @@ class RequestMultiplexer:
         return first
 
     def _remove(self, exchange: _Exchange, ids: list[object], token: object) -> None:
-        for table, keys in ((self._by_id, ids), (self._by_token, [token])):
-            for key in keys:
-                if self._find(table, key) is exchange:
-                    del table[key]
-        while not exchange.inbox.empty():
-            exchange.inbox.get_nowait()
-        self._release(exchange, exchange.undelivered)
+        for id_ in ids:
+            if self._by_id.get(id_) is exchange:
+                del self._by_id[id_]
+        if token is not None and self._find(self._by_token, token) is exchange:
+            del self._by_token[token]
+        while exchange.inbox:
+            exchange.take()
+        if exchange.undelivered:
+            self._release(exchange, exchange.undelivered)
 
     def _release(self, exchange: _Exchange, size: int) -> None:
         exchange.undelivered -= size
@@ -137,7 +183,7 @@ class RequestMultiplexer:
 
     @staticmethod
     def _find(table: dict[object, _Exchange], key: object) -> _Exchange | None:
-        return table.get(key) if isinstance(key, str | int | float) else None
+        return table.get(key) if isinstance(key, _KEYS) else None
 
     async def _enqueue(self, exchange: _Exchange | None, item: Message | ServiceError | None) -> bool:
         if exchange is None:
@@ -145,7 +191,8 @@ class RequestMultiplexer:
         if isinstance(item, Message):
             exchange.undelivered += len(item.raw)
             self._budget.take(len(item.raw))
-        await exchange.inbox.put(item)
+        await exchange.room()
+        exchange.put(item)
         return True
 
 

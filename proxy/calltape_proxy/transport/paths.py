@@ -32,6 +32,8 @@ class Paths:
 
     def at_service(self, target: str) -> str:
         """Return the request target at the service for one at the listener."""
+        if not (self.prefix or self.query):
+            return target
         path, mark, query = target.partition("?")
         if self.prefix:
             rest = path.removeprefix(self.prefix)

@@ -5,6 +5,7 @@ import contextlib
 import os
 import threading
 from collections import deque
+from collections.abc import Callable
 
 from calltape_proxy.runtime import system
 
@@ -13,9 +14,13 @@ _HIGH_WATER = 4 << 20
 
 
 class PipeReader:
-    """Reads a descriptor only while someone waits for data, so that a slow reader slows the writer."""
+    """Reads a descriptor only while someone waits for data, so that a slow reader slows the writer.
 
-    def __init__(self, descriptor: int) -> None:
+    `shortcut` is offered each piece as it arrives, and returns whether it has dealt with it. That spares waking a task.
+    """
+
+    def __init__(self, descriptor: int, shortcut: Callable[[bytes], bool] | None = None) -> None:
+        self._shortcut = shortcut
         self._descriptor = descriptor
         self._loop = asyncio.get_running_loop()
         self._polled = system.can_poll(descriptor)
@@ -52,8 +57,11 @@ class PipeReader:
             self._unwatch()
             return
         data = self._read_once()
-        if data is not None:
-            self._deliver(data)
+        try:
+            if data is not None and not (data and self._shortcut and self._shortcut(data)):
+                self._deliver(data)
+        except Exception as error:
+            self._waiter.set_exception(error)
 
     def _read_in_thread(self) -> None:
         data = self._read_once() or b""
@@ -100,8 +108,16 @@ class PipeWriter:
         """Queue bytes. Return when little is left to write of them and of what came before them."""
         if self.broken:
             return
-        self._queue.append(memoryview(data))
-        self._accepted += len(data)
+        written = 0
+        if self._polled and not self._watching:
+            try:
+                written = os.write(self._descriptor, data)
+            except OSError:  # it is tried again below
+                written = 0
+            if written == len(data):
+                return
+        self._queue.append(memoryview(data)[written:])
+        self._accepted += len(data) - written
         if not self._watching:
             self._write_queued()
         mark = self._accepted - _HIGH_WATER

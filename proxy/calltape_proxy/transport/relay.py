@@ -3,6 +3,8 @@
 import asyncio
 import contextlib
 from abc import ABC, abstractmethod
+from collections.abc import Coroutine
+from typing import Any
 
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.errors import ServiceError
@@ -40,7 +42,7 @@ class Relay(ABC):
         self._paths = paths
         self._abandoned = AbandonedRequests()
 
-    async def handle(self, message: Message, caller: Caller, responder: Responder) -> None:
+    def handle(self, message: Message, caller: Caller, responder: Responder) -> Coroutine[Any, Any, None]:
         """Relay one request, and write its response."""
         head = message.head
         assert head
@@ -48,7 +50,7 @@ class Relay(ABC):
         listener = f"{responder.scheme}://{head.get('host')}"
         if head.get("origin") == listener:
             head = message.head = head.having({"origin": self._paths.origin})
-        await self._relay(message, head, caller, responder, listener)
+        return self._relay(message, head, caller, responder, listener)
 
     async def close(self) -> None:
         """End every session, and close the connections to the service."""
@@ -65,18 +67,20 @@ class Relay(ABC):
         return None
 
     def _leaves_prefix(self, head: Head) -> bool:
+        if not self._paths.prefix:
+            return False
         return any(map(self._paths.leaves_prefix, [head.target, *destinations(head)]))
 
     def _through_proxy(self, item: Item, request: Head, listener: str) -> Item:
         """Return part of a response, with the URLs in its headers made to lead through the proxy."""
-        if isinstance(item, Interim):
-            return Interim(self._paths.through_proxy(item.head, request.target, listener))
-        if isinstance(item, Head):
-            return self._paths.through_proxy(item, request.target, listener)
         if isinstance(item, Message) and item.head:
             rewritten = self._paths.through_proxy(item.head, request.target, listener)
             if rewritten is not item.head:
                 return item.carried(rewritten)
+        elif isinstance(item, Interim):
+            return Interim(self._paths.through_proxy(item.head, request.target, listener))
+        elif isinstance(item, Head):
+            return self._paths.through_proxy(item, request.target, listener)
         return item
 
     async def _tunnel(self, tunnel: Tunnel, responder: Responder) -> None:

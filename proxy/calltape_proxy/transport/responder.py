@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from calltape_proxy.protocols import api, rpc, sse
-from calltape_proxy.protocols.message import Chunk, Head, Headers, Interim, Item, Message, Trailers, Tunnel
+from calltape_proxy.protocols.message import Chunk, Head, Headers, Interim, Item, Message, Trailers
 from calltape_proxy.transport.inbound import Request
 
 JSON = ("content-type", "application/json")
@@ -52,9 +52,16 @@ class Responder:
 
     async def emit(self, item: Item) -> None:
         """Send the next item. Once a stream of the proxy's own has begun, messages become its events."""
-        if self.finished:
+        if self._request.finished:
             return
-        if isinstance(item, Head):
+        if isinstance(item, Message):
+            if not self._request.started and (item.head or ((item.is_reply or item.parts) and not item.event)):
+                await self.whole(item)
+                return
+            if not self.started:
+                await self.open_stream()
+            await self._write_event(item)
+        elif isinstance(item, Head):
             if not self.started:
                 self._start(item)
         elif isinstance(item, Chunk):
@@ -64,14 +71,8 @@ class Responder:
             self._request.send_interim(item.head)
         elif isinstance(item, Trailers):
             self._trailers = item.head
-        elif isinstance(item, Tunnel):
-            await self._request.tunnel(item.stream)
-        elif not self.started and (item.head or ((item.is_reply or item.parts) and not item.event)):
-            await self.whole(item)
         else:
-            if not self.started:
-                await self.open_stream()
-            await self._write_event(item)
+            await self._request.tunnel(item.stream)
 
     async def open_stream(self) -> None:
         """Start an event stream of the proxy's own."""
@@ -84,7 +85,8 @@ class Responder:
         if message.packed:
             head, body = head.having({"content-encoding": message.packed[0]}), message.packed[1]
         self._request.send_whole(head, body)
-        await self._request.drain()
+        if self._request.is_backed_up:
+            await self._request.drain()
 
     async def refuse(self, status: int, text: str, *, is_api: bool = False, id_: object = None) -> None:
         """Send an error, in the protocol's own form, for a request that gets no further than the listener."""

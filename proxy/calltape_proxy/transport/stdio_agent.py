@@ -12,7 +12,7 @@ from calltape_proxy.protocols.message import Item, Message
 from calltape_proxy.protocols.service import Service
 from calltape_proxy.runtime import log
 from calltape_proxy.runtime.tasks import TaskSet
-from calltape_proxy.transport.budget import Budget
+from calltape_proxy.transport.budget import SMALL, Budget
 from calltape_proxy.transport.pipes import PipeReader, PipeWriter
 from calltape_proxy.transport.stdio_service import StdioService
 
@@ -32,7 +32,9 @@ class StdioAgent:
         self._session = session
         self._proxy = session.proxy
         self._stop = stop
-        self._stdin = PipeReader(sys.stdin.fileno())
+        self._loop = asyncio.get_running_loop()
+        self._lines = Lines(self._proxy.message_limit)
+        self._stdin = PipeReader(sys.stdin.fileno(), self._start_small_request)
         self._stdout = PipeWriter(sys.stdout.fileno())
         sys.stdout = sys.stderr  # from now on, a plugin's print() would corrupt the agent's stream
         self._pipeline = Pipeline(session, service, self._emit, ordered=True)
@@ -85,14 +87,13 @@ class StdioAgent:
         return self._status
 
     async def _read(self) -> None:
-        lines, recorder = Lines(self._proxy.message_limit), self._proxy.recorder
         while True:
             data = await self._stdin.read()
-            for line in lines.feed(data):
+            for line in self._lines.feed(data):
                 await self._receive(line)
             if not data:
                 break
-            await recorder.room()
+            await self._proxy.recorder.room()
         await asyncio.sleep(0)  # lets the last lines reach the pipeline
         while self._pipeline.is_deciding:
             await asyncio.sleep(0.1)
@@ -125,10 +126,26 @@ class StdioAgent:
         if message.is_reply:
             self._track_question(message.id, is_open=False)
         budget.take(size)
-        task = self._exchanges.start(self._pipeline.exchange(message, self._emit))
-        task.add_done_callback(lambda _: budget.release(size))
+        self._start(message).add_done_callback(lambda _: budget.release(size))
+
+    def _start_small_request(self, data: bytes) -> bool:
+        """Start the usual request, which comes alone and has nothing to wait for. Return False for anything else."""
+        if len(data) > SMALL or len(self._exchanges) >= MAX_OPEN or self._proxy.recorder.crowded:
+            return False
+        line = self._lines.only_line(data)
+        if not line:
+            return False
+        message = self._proxy.read(line)
+        if not message.is_request:
+            return False
+        self._start(message)
+        return True
+
+    def _start(self, message: Message) -> asyncio.Task[None]:
+        task = self._exchanges.add(self._loop.create_task(self._pipeline.exchange(message, self._emit)))
         if message.method == "subscriptions/listen":
             self._subscriptions.add(task)
+        return task
 
     async def _wait_for_room(self, budget: Budget, size: int, max_open: int) -> None:
         """Read no further while too much is open, but notice an agent that has gone meanwhile."""

@@ -3,7 +3,9 @@
 import asyncio
 import contextlib
 import threading
+from collections.abc import Awaitable, Coroutine
 from pathlib import Path
+from typing import Any
 
 from calltape_proxy.config.schema import ServiceConfig
 from calltape_proxy.protocols import rpc
@@ -26,6 +28,7 @@ class StdioService:
         self._settings = settings
         self._limit = limit
         self._multiplexer = RequestMultiplexer(self._send)
+        self._lines = Lines(limit)
         self._started = process
         self._process: system.Process | None = None
         self._closing = False
@@ -35,15 +38,15 @@ class StdioService:
         assert process.stdin and process.stdout and process.stderr
         self._link = link
         self._stdin, self._stdin_file = PipeWriter(process.stdin.fileno()), process.stdin
-        self._stdout = PipeReader(process.stdout.fileno())
+        self._stdout = PipeReader(process.stdout.fileno(), self._route_plain_reply)
         self._stderr = PipeReader(process.stderr.fileno())
         self._exited = asyncio.Event()
         self._readers = [asyncio.create_task(self._read_stdout()), asyncio.create_task(self._read_stderr())]
         self._watcher = asyncio.create_task(self._watch(process))
         threading.Thread(target=self._reap, args=(process, asyncio.get_running_loop()), daemon=True).start()
 
-    async def exchange(self, message: Message, reply: Emit) -> None:
-        await self._multiplexer.exchange(message, reply)
+    def exchange(self, message: Message, reply: Emit) -> Coroutine[Any, Any, None]:
+        return self._multiplexer.exchange(message, reply)
 
     async def end_input(self) -> None:
         """Close the child's stdin, which asks it to exit."""
@@ -71,14 +74,17 @@ class StdioService:
         process.stdout.close()
         process.stderr.close()
 
-    async def _send(self, message: Message) -> None:
-        await self._stdin.write(message.line)
+    def _send(self, message: Message) -> Awaitable[None]:
+        return self._stdin.write(message.line)
+
+    def _route_plain_reply(self, data: bytes) -> bool:
+        line = self._lines.only_line(data)
+        return line is not None and self._multiplexer.route_at_once(Message.parse(line))
 
     async def _read_stdout(self) -> None:
-        lines = Lines(self._limit)
         while True:
             data = await self._stdout.read()
-            for index, line in enumerate(lines.feed(data)):
+            for index, line in enumerate(self._lines.feed(data)):
                 if index:
                     await asyncio.sleep(0)  # lets the exchange that took the last line pass it on first
                 if isinstance(line, Oversized):

@@ -24,12 +24,14 @@ class Stream(asyncio.Protocol):
         self._reading_paused = False
         self._writable = asyncio.Event()
         self._writable.set()
+        self.is_backed_up = False  # `drain` would wait
 
     async def wait_for_data(self) -> bool:
         """Wait until more is in the buffer, or the connection ends. Return False if it had already ended."""
         if self.closed or self.at_eof:
             return False
-        self.resume_reading()
+        if self._reading_paused:
+            self.resume_reading()
         self._reader = self.loop.create_future()
         await self._reader
         return True
@@ -75,13 +77,16 @@ class Stream(asyncio.Protocol):
     def connection_lost(self, exc: Exception | None) -> None:
         self.at_eof = self.at_eof or (exc is None and not self.closed)
         self.closed = True
+        self.is_backed_up = False
         self._writable.set()
         self._wake()
 
     def pause_writing(self) -> None:
+        self.is_backed_up = True
         self._writable.clear()
 
     def resume_writing(self) -> None:
+        self.is_backed_up = False
         self._writable.set()
 
     def _wake(self) -> None:

@@ -117,6 +117,8 @@ class Upstream:
 
         If a stored sign-in is refused it is renewed, and anything but a write is then sent once more.
         """
+        if not (self._headers or self._credentials):
+            return await self._send(head, body, {}, repeatable=repeatable, on_interim=on_interim)
         send = partial(self._send, head, body, repeatable=repeatable, on_interim=on_interim)
         targets = [head.target, *urls.destinations(head)]
         if not all(scope.is_beneath(self._url, target) or target in self._endpoints for target in targets):
@@ -173,19 +175,11 @@ class Upstream:
 
         A request that is safe to repeat is then tried once more. Any other takes only what the pool trusts not to die.
         """
-        host = head.get("host") if _signs_host(head) and not credentials else None
-        headers = [("host", host or self._host), *credentials.items(), *_forwarded(head, credentials)]
-        target = head.target
-        if self._proxy and not self._secure:
-            target, headers = self.origin + target, headers + self._proxy_headers
-        upload = None
         try:
-            if isinstance(body, Upload):
-                request, upload = framing.write_upload_head(head, target, headers), body
-            else:
-                request = framing.write_request(head, target, headers, body)
+            request = self._write(head, body, credentials)
         except ValueError as error:
             raise ServiceError(f"The request for {self.origin} cannot be sent: {error}.", sent=False) from None
+        upload = body if isinstance(body, Upload) else None
         idle = self.pool.take_for_read() if repeatable else self.pool.take_for_write()
         try:
             if idle:
@@ -202,6 +196,27 @@ class Upstream:
             if error.problem:
                 raise ServiceError(f"The service at {self.origin} sent a reply that {error.problem}.") from None
             raise ServiceError(f"The service at {self.origin} hung up without a valid reply.") from None
+
+    def _write(self, head: Head, body: bytes | Upload, credentials: dict[str, str]) -> bytes:
+        """Return the request as it goes out, but for the body of an upload. Raises ValueError."""
+        host = head.get("host") if not credentials and _signs_host(head) else None
+        target = self.origin + head.target if self._proxy and not self._secure else head.target
+        if isinstance(body, Upload):
+            return framing.write_upload_head(head, target, self._headers_for(head, host, credentials))
+        if head.trailers:
+            return framing.write_request(head, target, self._headers_for(head, host, credentials), body)
+        key = self, host, len(body), *credentials.items()
+        last_key, headers = head.memo.get("request", (None, b""))
+        if key != last_key:
+            headers = framing.request_headers(head, self._headers_for(head, host, credentials), len(body))
+            head.memo["request"] = key, headers
+        return framing.request_line(head, target) + headers + body
+
+    def _headers_for(self, head: Head, host: str | None, credentials: dict[str, str]) -> Headers:
+        headers = [("host", host or self._host), *credentials.items(), *_forwarded(head, credentials)]
+        if self._proxy and not self._secure:
+            headers += self._proxy_headers
+        return headers
 
     async def _send_on(
         self, connection: Http1, method: str, request: bytes, on_interim: OnInterim | None, upload: Upload | None
