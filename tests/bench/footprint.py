@@ -30,6 +30,19 @@ def megabytes(pid):
     return sum(process.memory_full_info().pss for process in [proxy, *helpers]) / 1e6
 
 
+def read_and_write(client, _):
+    load.latencies(client, READS // 2)
+    load.latencies(client, WRITES // 2, "save")
+
+
+def save_guests(client, number):
+    """These load the readers of personal records and the table of phone numbers."""
+    guest = {"name": f"Ann Lee{chr(97 + number)}", "phone": f"+44 20 7946 09{number:02}", "address": "12 Harbour Road"}
+    params = {"name": "save", "arguments": {"guest": guest}}
+    reply = client.ask(json.dumps({"jsonrpc": "2.0", "id": "guest", "method": "tools/call", "params": params}).encode())
+    assert b"structuredContent" in reply
+
+
 def main():
     with tempfile.TemporaryDirectory() as folder, contextlib.ExitStack() as stack:
         workspace = Workspace(folder)
@@ -38,12 +51,12 @@ def main():
             stack.enter_context(load.started(command, **options)) for command in wrapped_commands(workspace, folder)
         ]
         clients = [load.shake_hands(load.StdioClient(process)) for process in processes]
-        for _ in range(2):  # the second time, each has heard what the others learned
-            for client in clients:
-                load.latencies(client, READS // 2)
-                load.latencies(client, WRITES // 2, "save")
-        sizes = [megabytes(process.pid) for process in processes]
-    print(f"PSS with helpers: mean {statistics.mean(sizes):.1f} MB, largest {max(sizes):.1f} MB (aim: 30)")
+        for name, work in {"records with emails": read_and_write, "and then guests' details": save_guests}.items():
+            for _ in range(2):  # the second time, each has heard what the others learned
+                for number, client in enumerate(clients):
+                    work(client, number)
+            sizes = [megabytes(process.pid) for process in processes]
+            print(f"{name}: PSS with helpers, mean {statistics.mean(sizes):.1f} MB, most {max(sizes):.1f} (aim: 30)")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,7 @@
 """Finds the command among the arguments, imports it alone, and turns failures into one line and a status."""
 
 import argparse
+import contextlib
 import gc
 import importlib
 import io
@@ -33,6 +34,15 @@ class Parser(argparse.ArgumentParser):
         return args
 
 
+def _help_formatter(prog: str) -> argparse.HelpFormatter:
+    """argparse makes one for each argument, and would import `shutil` and three compressors to find the width."""
+    columns = os.environ.get("COLUMNS", "")
+    width = int(columns) if columns.isdecimal() else 0
+    with contextlib.suppress(OSError):
+        width = width or os.get_terminal_size().columns
+    return argparse.RawDescriptionHelpFormatter(prog, width=(width or 80) - 2)
+
+
 def parser_for(name: str) -> Parser:
     """Import a command's module, and return its parser."""
     module_name, summary = COMMANDS[name]
@@ -41,7 +51,7 @@ def parser_for(name: str) -> Parser:
         prog=f"calltape {name}",
         description=summary + ".",
         epilog="example:\n" + "".join(f"  {line}\n" for line in module.EXAMPLE.splitlines()),
-        formatter_class=argparse.RawDescriptionHelpFormatter,
+        formatter_class=_help_formatter,
         allow_abbrev=False,
     )
     module.arguments(parser)

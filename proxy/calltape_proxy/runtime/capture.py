@@ -4,7 +4,6 @@ import asyncio
 import contextlib
 import os
 import subprocess
-import tempfile
 from collections.abc import AsyncIterator, Callable, Mapping, Sequence
 from pathlib import Path
 from typing import IO, Any
@@ -74,7 +73,7 @@ async def running(
 
     Its standard error is merged into its standard output.
     """
-    with tempfile.TemporaryFile() as output:
+    with _temporary_file() as output:
         child = _spawn(command, env=env, cwd=cwd, stdin=subprocess.DEVNULL, stdout=output, stderr=output)
         process = CapturedProcess(child, output, output)
         try:
@@ -100,7 +99,7 @@ async def run(
     started is ended too, unless the command exited by itself and `keep_children` is set. Only the last `max_output`
     bytes of each stream are returned.
     """
-    with tempfile.TemporaryFile() as source, tempfile.TemporaryFile() as stdout, tempfile.TemporaryFile() as stderr:
+    with _temporary_file() as source, _temporary_file() as stdout, _temporary_file() as stderr:
         source.write(stdin)
         source.seek(0)
         child = _spawn(command, env=env, cwd=cwd, stdin=source, stdout=stdout, stderr=stderr)
@@ -148,3 +147,9 @@ def _read_tail(file: IO[bytes], limit: int | None) -> str:
     file.seek(size - limit)
     _partial_line, _, lines = file.read().partition(b"\n")
     return lines.decode(errors="replace")
+
+
+def _temporary_file() -> IO[bytes]:
+    import tempfile  # every proxy loads this module, and few run a command
+
+    return tempfile.TemporaryFile()

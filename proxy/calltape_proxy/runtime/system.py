@@ -1,10 +1,8 @@
 """Every call that differs between operating systems."""
 
 import contextlib
-import getpass
 import os
 import select
-import shutil
 import signal
 import stat
 import subprocess
@@ -90,6 +88,8 @@ def _spawn_on_posix(command: Sequence[str], options: dict[str, Any]) -> Process:
 
 
 def _spawn_on_windows(command: Sequence[str], options: dict[str, Any]) -> Process:
+    import shutil
+
     import psutil
 
     from calltape_proxy.runtime import windows
@@ -172,6 +172,8 @@ def is_readable(socket: int) -> bool:
 
 def user_name() -> str:
     """Return the login name of the user, or "unknown" if the system has none."""
+    import getpass
+
     try:
         return getpass.getuser()
     except (KeyError, OSError):

@@ -1,7 +1,6 @@
 """Starts a service's command, or says why it cannot be started."""
 
 import os
-import shutil
 from pathlib import Path
 
 from calltape_proxy.config.schema import ServiceConfig
@@ -28,6 +27,8 @@ def start(settings: ServiceConfig) -> system.Process:
 
 def check(settings: ServiceConfig) -> None:
     """Raise SetupError now if the command is missing, for a listener, which starts it only with the first session."""
+    import shutil  # with the compressors that it imports, too large for every stdio proxy to load
+
     program = settings.command[0]
     if os.sep in program:
         program = str(Path(settings.cwd or "", program).absolute())
