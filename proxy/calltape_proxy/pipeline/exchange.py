@@ -33,6 +33,8 @@ class Exchange(SensitiveStruct):
     call: Call | None = None
     is_plain_read: bool = False  # a live read with nothing configured, whose reply no step can change
     request_may_teach: bool | None = None  # None until it has been surveyed
+    surveyed_in: int | None = None  # the generation of the known values before that
+    reply_entry: MessageEntry | None = None  # the record of its call's reply, until that is surveyed
     recorded: bool = False
     redacted_ahead: MessageEntry | None = None  # of a large request
     sent: Message | None = None  # what was handed to the service

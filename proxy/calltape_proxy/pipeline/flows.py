@@ -28,6 +28,7 @@ from calltape_proxy.values import pointer, walk
 
 if TYPE_CHECKING:
     from calltape_proxy.privacy.recall import Recall
+    from calltape_proxy.privacy.value_variants import Known
     from calltape_proxy.tape.entries import MessageEntry
 
 # What these return describes the service. An agent waits for them at start-up, before the tape is open.
@@ -86,10 +87,14 @@ class FlowGuard:
         assert self._sharing
         scanner = self._proxy.redactor.scanner
         content = _content(message)
-        with self._sharing.watching() as learned:
+        learned: list[Known] = []
+        self._sharing.watch(learned)
+        try:
             hits = scanner.scan(jsontext.dump(content), Search(), json=True)
             if any(hit.rank == PROBE for hit in hits):
                 hits += [hit for _, text in walk.strings(content) for hit in scanner.scan(encode(text), Search())]
+        finally:
+            self._sharing.watch(None)
         hits = [hit for hit in hits if DECLARED < hit.rank < PROBE]
         # A phone that was detected by the word before it must still be found without that word.
         scanner.learn({(hit.kind, hit.value) for hit in hits}, notify=False)
@@ -109,17 +114,22 @@ class FlowGuard:
         head = reply.head
         if head and self._proxy.redactor.head(head.line, [*head.headers, *head.trailers]).changed:  # the tape reuses it
             return True
-        return self._may_teach(reply) or (exchange is not None and self.survey_request(exchange))
+        return (exchange is not None and self.survey_request(exchange)) or self._may_teach(reply)
 
     def survey_request(self, exchange: Exchange) -> bool:
         """Return whether the request may hold a value that the other proxies have to learn. It is looked at once."""
         if exchange.request_may_teach is None:
-            exchange.request_may_teach = self._may_teach(exchange.request)
+            try:
+                scanner = self._proxy.redactor.scanner
+                exchange.surveyed_in = scanner.known.generation
+                exchange.request_may_teach = scanner.may_teach(exchange.request.raw)
+            except Exception:  # redaction reports it
+                exchange.request_may_teach = True
         return exchange.request_may_teach
 
-    def _may_teach(self, message: Message) -> bool:
+    def _may_teach(self, reply: Message) -> bool:
         try:
-            return self._proxy.redactor.scanner.may_teach(message.raw)
+            return self._proxy.redactor.scanner.may_teach(reply.raw)
         except Exception:  # redaction reports it
             return True
 

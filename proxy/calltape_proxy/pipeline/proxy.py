@@ -53,6 +53,8 @@ class Proxy:
         self.approver = approver
         self.redactor = redactor or Redactor(recorder.key, config, credentials)
         self.sharing = sharing_for(self.redactor, origin, config)
+        if origin == "live" and self.sharing:
+            recorder.allow_offload(self.sharing, config.redact)
         self.approvals = ApprovalQueue(recorder, self.redactor)
         self.listeners = config.registry.all(Listener)
         self.apis: dict[str, Describer] = {}  # by service

@@ -84,9 +84,9 @@ class Replies:
             seen, ends_write = await self._process_batch(exchange, item, parts)
 
         has_news = self._session.ledger.take_news()
-        is_committed = ends_write and not self._flows.guards_source  # with its values, below
-        must_share = not is_committed and (has_values or self._flows.may_have_values(exchange, item))
-        if must_share and not await self._share(item) and self._flows.guards_source and seen is not None:
+        if not ends_write or self._flows.guards_source:  # otherwise the write's commit shares its values
+            has_values = has_values or self._survey(exchange, item)
+        if has_values and not await self._share(item) and self._flows.guards_source and seen is not None:
             seen = self._withheld(exchange if item.is_reply else None, item, _NOT_SHARED)
         if has_news or ends_write:
             with contextlib.suppress(SetupError):  # the write has happened, so the agent must hear of it
@@ -112,8 +112,19 @@ class Replies:
         try:
             await exchange.emit(reply)
         finally:
-            pending.call.reply = self._record(exchange, pending, reply, reply, None).n
+            entry = self._record(exchange, pending, reply, reply, None)
+            entry.surveyed_in = exchange.surveyed_in
+            pending.call.reply = entry.n
             outcomes.settle(self._session, pending.call, pending.request, reply, reply, is_lost=False)
+
+    def _survey(self, exchange: Exchange | None, message: Message) -> bool:
+        """Return whether a recorded message may have values to share. If not, its record says so."""
+        has_values = self._flows.may_have_values(exchange, message)
+        if exchange and exchange.reply_entry:
+            entry, exchange.reply_entry = exchange.reply_entry, None
+            if entry.content is message and not (has_values or self._proxy.config.flows):
+                entry.surveyed_in = exchange.surveyed_in
+        return has_values
 
     async def _share(self, message: Message) -> bool:
         """Let the other proxies know of a message's values before the agent has them. Return False if that failed."""
@@ -260,6 +271,8 @@ class Replies:
             return None, None
         if call:
             call.reply = entry.n
+            if exchange and call is exchange.call and batch is None:
+                exchange.reply_entry = entry
             session.note_problems(call, pending.request, message)
             outcomes.settle(session, call, pending.request, message, seen, is_lost=is_lost)
         else:

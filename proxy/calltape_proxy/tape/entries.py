@@ -148,4 +148,8 @@ class MessageEntry(SensitiveStruct):
     at: float = 0
     redacted: RedactedMessage | None = None
     lessons: int = 0  # its session's `Sharing.lessons` when it was redacted
+    # For a reply that a survey found nothing to learn from: the generation of the known values before that survey.
+    surveyed_in: int | None = None
+    is_deferred: bool = False  # its turn has passed, and it is left to the worker. See tape/offload
+    plain_head: str | None = None  # the stored form of its head then, in which redaction changed nothing
     cost: int = 0  # its share of the queue, in bytes

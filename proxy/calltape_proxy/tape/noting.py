@@ -4,6 +4,7 @@ from collections.abc import Iterable
 from typing import TYPE_CHECKING
 
 from calltape_proxy.config.redaction import VERSION_2_KINDS
+from calltape_proxy.privacy.origins import digest_of
 from calltape_proxy.privacy.placeholder import OPENING, PLACEHOLDER
 from calltape_proxy.privacy.redactor import Redacted
 from calltape_proxy.tape.entries import MessageEntry, RedactedMessage
@@ -33,7 +34,7 @@ def note_message(sharing: Sharing, entry: MessageEntry, redacted: RedactedMessag
             if one.kind in VERSION_2_KINDS:
                 sharing.add(place, one.placeholder, one.value, is_shown=is_shown)
     if entry.direction == "to-service" and entry.delivery == "relayed":
-        sharing.add_sent(place.session, in_body | in_service_view)
+        sharing.add_sent(place.session, filter(None, map(digest_of, in_body | in_service_view)), entry.n)
 
 
 def note_shown(sharing: Sharing, entry: MessageEntry, values: Iterable[tuple[str, str | None]]) -> None:
@@ -47,8 +48,8 @@ def note_shown(sharing: Sharing, entry: MessageEntry, values: Iterable[tuple[str
 def _place_of(entry: MessageEntry) -> Place:
     session, call = entry.session, entry.call
     if call:
-        return Place(session.service, call.name, session.id, call.seq)
-    return Place(session.service, entry.method or f"({entry.kind})", session.id, None)
+        return Place(session.service, call.name, session.id, call.seq, entry.n)
+    return Place(session.service, entry.method or f"({entry.kind})", session.id, None, entry.n)
 
 
 def _reaches_agent(entry: MessageEntry) -> bool:

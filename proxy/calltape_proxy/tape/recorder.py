@@ -8,11 +8,13 @@ records are dropped, and their session notes the gap.
 """
 
 import asyncio
+import contextlib
 import importlib
 import time
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
+from calltape_proxy.config.schema import Redact
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.privacy.key import Key
 from calltape_proxy.protocols.message import Message
@@ -22,6 +24,7 @@ from calltape_proxy.tape.deadline import ShutdownDeadline
 from calltape_proxy.tape.entries import CallEntry, MessageEntry, SessionEntry
 from calltape_proxy.tape.failures import TapeBusy, TapeFull, TapeReplaced, TapeUnavailable
 from calltape_proxy.tape.location import Location
+from calltape_proxy.tape.offload.control import Offload
 from calltape_proxy.tape.sharing import Note, NoteKey, Sharing
 
 if TYPE_CHECKING:
@@ -38,6 +41,7 @@ _WRITE_TIMEOUT = 30
 _ERASE_INTERVAL = 600.0
 _ENCRYPT_OFF_LOOP_FROM = 200  # notes
 _OFF_LOOP_FROM = 128 << 10  # bytes of the queue; a larger batch is written on a thread
+_MAX_OFFLOADED = 6 << 20  # bytes of the queue
 _ENTRY_COST = 2048  # the memory that an entry takes besides its bytes, roughly
 
 
@@ -66,6 +70,7 @@ class Recorder:
         self._has_engines = False
         self._writer: Writer | None = None
         self._listeners: ListenerQueue | None = None
+        self._offload: Offload | None = None
         self._closing = False
         self._shutdown = ShutdownDeadline()
         self._watcher: asyncio.TimerHandle | None = None
@@ -78,6 +83,10 @@ class Recorder:
         from calltape_proxy.tape.kept_inputs import InputKeeper
 
         self._redaction.on_redacted = InputKeeper(self.location, self.key).keep
+
+    def allow_offload(self, sharing: Sharing, redact: Redact) -> None:
+        """Let a second process help under heavy load, with the sessions of the first live proxy that asks."""
+        self._offload = self._offload or Offload(self.location, self.key, sharing, redact)
 
     def message(self, entry: MessageEntry) -> int:
         """Queue a message, and return its number in the session."""
@@ -194,6 +203,8 @@ class Recorder:
             self._closing = True
             self._due.set()
             await self._task
+        if self._offload:
+            await self._offload.stop()
         if self._listeners:
             await self._listeners.close()
         if self._watcher:
@@ -243,6 +254,9 @@ class Recorder:
         cost = sum(entry.cost for entry in entries)
         needs_write = bool(entries or calls or sessions or self._probe)
         listener_failure = self._listeners.failure if self._listeners else None
+        if self._offload:
+            self._offload.observe(calls, is_awaited=any(waiter is not self._probe for waiter in waiters))
+            self._choose_who_redacts(self._offload, cost)
         try:
             batch = await self._make_batch(entries, calls, sessions)
             batch.is_large = cost > _OFF_LOOP_FROM
@@ -256,6 +270,8 @@ class Recorder:
         except Exception as error:  # its text could quote traffic
             failure = TapeUnavailable(f"A batch could not be recorded ({type(error).__name__}). Please report this.")
         self._writing_since = None
+        if failure and self._offload:
+            await self._take_back(self._offload, entries)
         self._backlog -= cost
         for entry in entries:
             if entry.redacted:  # its message can be freed
@@ -272,6 +288,19 @@ class Recorder:
             self._room.set()
         if isinstance(failure, TapeFull | TapeReplaced) and self._tape:
             await self._tape.disconnect()
+
+    def _choose_who_redacts(self, offload: Offload, batch_cost: int) -> None:
+        """Batches grow while the worker is slower than the traffic. Then this process takes its share back."""
+        is_needed_here = self._last_failure is not None or self._redaction.on_redacted is not None
+        defers = offload.is_active and batch_cost < _MAX_OFFLOADED and not is_needed_here
+        self._redaction.defers_for = offload.sharing if defers else None
+
+    async def _take_back(self, offload: Offload, entries: list[MessageEntry]) -> None:
+        """After a failed batch the worker's notes are not on the tape, so they are made again and kept here."""
+        self._redaction.defers_for = None
+        await offload.stop()
+        with contextlib.suppress(Exception):  # the batch's failure is being reported
+            await self._redaction.redact_deferred(entries)
 
     async def _check_tape(self) -> SetupError | None:
         """Open the tape if need be, and return the reason why it cannot be written, if any."""
@@ -307,7 +336,10 @@ class Recorder:
                 text = f"{session.lost} messages before this one could not be recorded."
                 gaps.append(MessageEntry(session, "none", "gap", text, n=session.numbered, at=now))
         await self._redaction.catch_up()
-        batch.messages = [(entry, entry.redacted or self._redaction.redact(entry)) for entry in entries + gaps]
+        batch.entries = entries + gaps
+        for entry in batch.entries:
+            if not (entry.redacted or entry.is_deferred):
+                self._redaction.redact(entry)
         redacting.redact_calls(batch.calls.items())
         return batch
 
@@ -350,11 +382,10 @@ class Recorder:
 
         assert self._tape
         sharings = {session.sharing for session in batch.sessions if session.sharing}
-        for sharing in sharings if batch.messages else ():
-            await learned.pull(self._tape, sharing)
-        if any(entry.session.sharing and entry.lessons != entry.session.sharing.lessons for entry, _ in batch.messages):
-            batch.messages = [(entry, await self._redaction.redact_again(entry)) for entry, _ in batch.messages]
-            redacting.redact_calls(batch.calls.items())
+        if batch.entries and not batch.sealed:
+            for sharing in sharings:
+                await learned.pull(self._tape, sharing)
+            await self._finish_redaction(batch)
         unsaved = {sharing: sharing.unsaved() for sharing in sharings}
         notes = [note for by_key in unsaved.values() for note in by_key.values()]
         batch.has_outlines = any(note.value is not None for note in notes)
@@ -363,8 +394,24 @@ class Recorder:
             batch.learned = await asyncio.to_thread(learned.rows, self.key, notes)
         else:
             batch.learned = learned.rows(self.key, notes)
+        if batch.sealed:
+            batch.learned += batch.sealed.notes
         batch.erases_copies = bool(sharings) and time.time() >= self._erase_at
         return unsaved
+
+    async def _finish_redaction(self, batch: "Batch") -> None:
+        """Redact the entries that were left to the worker, and again those that other proxies' values may be in."""
+        entries = batch.entries
+        is_stale = any(entry.session.sharing and entry.lessons != entry.session.sharing.lessons for entry in entries)
+        if self._offload and any(entry.is_deferred for entry in entries):
+            if not (is_stale or self._last_failure):
+                batch.sealed = await self._offload.seal(entries)
+            if not batch.sealed:
+                await self._redaction.redact_deferred(entries)
+        if is_stale:
+            for entry in entries:
+                await self._redaction.redact_again(entry)
+            redacting.redact_calls(batch.calls.items())
 
     async def _announce(self, batch: "Batch") -> None:
         for call in batch.finished:

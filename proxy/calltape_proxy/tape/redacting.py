@@ -6,7 +6,7 @@ import shlex
 import time
 from collections import deque
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
@@ -16,6 +16,10 @@ from calltape_proxy.protocols.message import UNREADABLE, Message
 from calltape_proxy.tape import binary, layout, noting, rows
 from calltape_proxy.tape.entries import CallEntry, MessageEntry, RedactedMessage, SessionEntry
 from calltape_proxy.tape.rows import Row
+from calltape_proxy.tape.sharing import Sharing
+
+if TYPE_CHECKING:
+    from calltape_proxy.privacy.value_variants import Known
 
 OFF_LOOP_FROM = 64 << 10  # bytes; work on a larger message goes to a thread
 STRIDE = 16  # messages: few enough for a short pause, and enough that most calls meet none
@@ -30,6 +34,7 @@ class RedactionQueue:
 
     def __init__(self, on_stderr: Callable[[str], None]) -> None:
         self.on_redacted: Callable[[MessageEntry, RedactedMessage], None] | None = None  # sees both forms
+        self.defers_for: Sharing | None = None  # the sessions whose replies are left to the worker, where they can be
         self._on_stderr = on_stderr
         self._waiting: deque[MessageEntry] = deque()
         self._lock = asyncio.Lock()
@@ -45,11 +50,13 @@ class RedactionQueue:
             self._task = asyncio.create_task(self._keep_up())
 
     async def catch_up(self) -> None:
-        """Return once every entry that was added before this call is redacted."""
+        """Return once every entry that was added before this call is redacted or deferred."""
         async with self._lock:
             slice_end = time.perf_counter() + _TIME_SLICE
             for _ in range(len(self._waiting)):
                 entry = self._waiting.popleft()
+                if self.defers_for and entry.surveyed_in is not None and _defer(entry, self.defers_for):
+                    continue
                 if entry.cost > OFF_LOOP_FROM:
                     await asyncio.to_thread(self.redact, entry)
                 else:
@@ -60,6 +67,15 @@ class RedactionQueue:
                     # Its turn is as long as the traffic's was, or a busy relay would leave it ever further behind.
                     now = time.perf_counter()
                     slice_end = now + max(_TIME_SLICE, now - paused_at)
+
+    async def redact_deferred(self, entries: Iterable[MessageEntry]) -> None:
+        """Redact here, after all, those of the entries that were left to the worker."""
+        deferred = [entry for entry in entries if entry.is_deferred]
+        if deferred:
+            for entry in deferred:
+                entry.is_deferred, entry.surveyed_in = False, None
+            self._waiting.extend(deferred)
+            await self.catch_up()
 
     async def redact_aside(self, entry: MessageEntry) -> None:
         """Redact an entry on a thread, after those that were added before, and without holding up later ones."""
@@ -72,21 +88,19 @@ class RedactionQueue:
         if entry.kind == "stderr":
             entry.content = _redact_stderr(entry.session, str(entry.content))
             self._on_stderr(entry.content)
-        entry.redacted = _redact_and_note(entry)
+        entry.redacted = redact_and_note(entry)
         if self.on_redacted:
             self.on_redacted(entry, entry.redacted)
         return entry.redacted
 
-    async def redact_again(self, entry: MessageEntry) -> RedactedMessage:
-        """Return an entry's redaction, which is done again if other proxies' values have been learned since."""
+    async def redact_again(self, entry: MessageEntry) -> None:
+        """Redact an entry again if other proxies' values have been learned since."""
         sharing = entry.session.sharing
         if sharing and entry.lessons != sharing.lessons and entry.content is not None:
             if entry.cost > OFF_LOOP_FROM:
-                entry.redacted = await asyncio.to_thread(_redact_and_note, entry)
+                entry.redacted = await asyncio.to_thread(redact_and_note, entry)
             else:
-                entry.redacted = _redact_and_note(entry)
-        assert entry.redacted
-        return entry.redacted
+                entry.redacted = redact_and_note(entry)
 
     async def _keep_up(self) -> None:
         with contextlib.suppress(Exception):  # the entry's batch tries it again, and reports the failure
@@ -125,6 +139,28 @@ def session_row(session: SessionEntry, now: float) -> Row:
     }
 
 
+def _defer(entry: MessageEntry, sharing: Sharing) -> bool:
+    """Leave a surveyed reply to the worker, if a redactor that knows no value will give the same result for it."""
+    scanner, content = sharing.redactor.scanner, entry.content
+    if entry.session.sharing is not sharing or entry.method != "tools/call" or entry.flags or entry.service_view:
+        return False
+    if not entry.call or entry.call.marks or entry.call.outcome != "ok":  # telemetry reads the text of an error
+        return False
+    assert isinstance(content, Message)
+    if len(content.raw) > OFF_LOOP_FROM:
+        return False
+    if scanner.looks_across_strings or b"[private:" in content.raw:
+        return False
+    if scanner.known.has_non_ascii and not content.raw.isascii():  # a scan would try its other spellings
+        return False
+    head = _redact_head(entry)
+    if (head and (head.changed or head.literal)) or scanner.known.generation != entry.surveyed_in:
+        return False
+    entry.is_deferred, entry.lessons = True, sharing.lessons
+    entry.plain_head = head.text if head else None
+    return True
+
+
 def _stored_target(redactor: Redactor, target: str | tuple[str, ...]) -> str:
     if isinstance(target, str):
         return rows.storable(redactor.url(target))
@@ -142,25 +178,26 @@ def _redact_stderr(session: SessionEntry, text: str) -> str:
     return "\n".join(map(session.stderr.feed, text.split("\n")))
 
 
-def _redact_and_note(entry: MessageEntry) -> RedactedMessage:
+def redact_and_note(entry: MessageEntry) -> RedactedMessage:
+    """Return an entry's redaction, and note its values for the other proxies."""
     sharing = entry.session.sharing
     if sharing is None:
         return _redact_entry(entry)
     entry.lessons = sharing.lessons
-    with sharing.watching() as learned:
+    learned: list[Known] = []
+    sharing.watch(learned)
+    try:
         redacted = _redact_entry(entry)
+    finally:
+        sharing.watch(None)
     noting.note_message(sharing, entry, redacted, learned)
     return redacted
 
 
 def _redact_entry(entry: MessageEntry) -> RedactedMessage:
     redactor, content = entry.session.redactor, entry.content
-    head, service_body = None, None
     # The head and the service's view come first, since what is learned from them may have copies in the body.
-    if entry.head:
-        head = redactor.head(entry.head.line, [*entry.head.headers, *entry.head.trailers])
-    elif isinstance(content, Message) and content.event and content.event.fields:
-        head = redactor.redact({"fields": [line.decode("utf-8", "surrogateescape") for line in content.event.fields]})
+    head, service_body = _redact_head(entry), None
     if entry.service_view:
         service_body = redactor.redact(_stored_value(entry.service_view))
     if isinstance(content, Message):
@@ -171,6 +208,15 @@ def _redact_entry(entry: MessageEntry) -> RedactedMessage:
     if method is not None and method not in ("tools/call", api.METHOD):
         method = rows.name(redactor, method)
     return RedactedMessage(method, body, service_body, head, stored_layout)
+
+
+def _redact_head(entry: MessageEntry) -> Redacted | None:
+    redactor, content = entry.session.redactor, entry.content
+    if entry.head:
+        return redactor.head(entry.head.line, [*entry.head.headers, *entry.head.trailers])
+    if isinstance(content, Message) and content.event and content.event.fields:
+        return redactor.redact({"fields": [line.decode("utf-8", "surrogateescape") for line in content.event.fields]})
+    return None
 
 
 def _redact_message(entry: MessageEntry, message: Message) -> tuple[Redacted, Json]:

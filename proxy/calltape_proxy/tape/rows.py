@@ -11,7 +11,7 @@ from calltape_proxy.model.records import CallRecord, MessageRecord
 from calltape_proxy.privacy.key import Key
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import seals
-from calltape_proxy.tape.entries import CallEntry, MessageEntry
+from calltape_proxy.tape.entries import CallEntry, MessageEntry, RedactedMessage
 
 Row = dict[str, Any]
 
@@ -98,6 +98,28 @@ def message_row(
         "head": head,
         "notes": notes,
     }
+
+
+def entry_row(entry: MessageEntry, content: RedactedMessage, shared: SharedBodies) -> Row:
+    """Return the `message_row` of a live message."""
+    method, body, service_body, head, layout = content
+    flags = (*entry.flags, "withheld") if body.withheld else entry.flags
+    literal = body.literal
+    if head and head.literal:
+        literal = tuple(dict.fromkeys((*literal, *head.literal)))
+    return message_row(
+        entry.session.id,
+        entry,
+        shared,
+        method=method,
+        call=entry.call.seq if entry.call else None,
+        body=body.text,
+        service_body=service_body.text if service_body else None,
+        head=head.text if head else None,
+        literal=literal,
+        flags=flags,
+        layout=layout,
+    )
 
 
 def record_row(session_id: str, message: MessageRecord, shared: SharedBodies) -> Row:

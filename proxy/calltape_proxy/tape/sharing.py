@@ -6,11 +6,11 @@ proxy could find it by itself. tape/learned.py stores the notes, and erases each
 """
 
 import asyncio
-import contextlib
+import math
 import secrets
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Container, Iterable
 from typing import TYPE_CHECKING, NamedTuple
 
 from calltape_proxy.config.redaction import VERSION_2_KINDS
@@ -35,12 +35,13 @@ NoteKey = tuple[str, str | None, str]  # the session, the tool that showed the v
 
 
 class Place(NamedTuple):
-    """The message that a value was seen in, as a `Source` names it."""
+    """The message that a value was seen in, mostly as a `Source` names it."""
 
     service: str
     tool: str
     session: str
     seq: int | None
+    n: int  # its number in the session
 
 
 class Note(SensitiveStruct):
@@ -64,7 +65,7 @@ class Sharing:
         self._lock = threading.Lock()  # large messages are redacted on a thread
         self._unsaved: dict[NoteKey, Note] = {}
         self._saved: dict[NoteKey, float] = {}  # when each is to be saved again, with a fresh copy
-        self._sent = BoundedDict[tuple[str, str], None](_MAX_REMEMBERED)
+        self._sent = BoundedDict[tuple[str, str], int](_MAX_REMEMBERED)  # by session and hash: the first message
         self._unsaved_copies = 0
         self._watching = threading.local()
         self._is_observing = False
@@ -88,20 +89,15 @@ class Sharing:
         """Whether a value that the other proxies could not find by themselves has yet to reach the tape."""
         return self._unsaved_copies > 0
 
-    @contextlib.contextmanager
-    def watching(self) -> Iterator[list["Known"]]:
-        """Yield a list that gains each value that this thread's scans learn. Some, such as a full name that is made of
-        two fields, leave no placeholder.
+    def watch(self, learned: list["Known"] | None) -> None:
+        """Add to this list each value that this thread's scans learn, until it is called with None.
+
+        Some values, such as a full name that is made of two fields, leave no placeholder.
         """
         if not self._is_observing:
             self._is_observing = True
             self.redactor.scanner.observers.append(self._observe)
-        learned: list[Known] = []
         self._watching.learned = learned
-        try:
-            yield learned
-        finally:
-            self._watching.learned = None
 
     def _observe(self, values: list["Known"]) -> None:
         learned = getattr(self._watching, "learned", None)
@@ -125,11 +121,16 @@ class Sharing:
                     self._unsaved_copies -= note.has_copy
                     self._saved[key] = renew_at
 
-    def add_sent(self, session: str, placeholders: Iterable[str]) -> None:
-        """Remember that the agent sent these values to a session's service, which may repeat them."""
+    def add_sent(self, session: str, digests: Iterable[str], n: int) -> None:
+        """Remember that message `n` sent the values with these hashes to a session's service, which may repeat them."""
         with self._lock:
-            for placeholder in placeholders:
-                self._sent[session, digest_of(placeholder) or ""] = None
+            for digest in digests:
+                self._sent.setdefault((session, digest), n)
+
+    def sent_in(self, sessions: Container[str]) -> list[tuple[str, str, int]]:
+        """Return the session, the hash and the first message of each value that was sent in one of these sessions."""
+        with self._lock:
+            return [(session, digest, n) for (session, digest), n in self._sent.items() if session in sessions]
 
     def add(
         self, place: Place, placeholder: str, value: str | None, *, is_shown: bool, keeps_copy: bool = True
@@ -143,8 +144,8 @@ class Sharing:
             is_noted = key in self._unsaved or self._saved.get(key, 0) > time.time()
             if is_noted or len(self._unsaved) >= _MAX_UNSAVED:
                 return
-            is_echo = (place.session, digest) in self._sent
-            source = Source(kind_of(placeholder), *place, is_echo)
+            is_echo = self._sent.get((place.session, digest), math.inf) < place.n
+            source = Source(kind_of(placeholder), place.service, place.tool, place.session, place.seq, is_echo)
             note = self._unsaved[key] = Note(digest, source, self.scope, is_shown, value, keeps_copy and bool(value))
             self._unsaved_copies += note.has_copy
         if value and source.kind in VERSION_2_KINDS:

@@ -14,6 +14,8 @@ from calltape_proxy.tape.rows import Row, SharedBodies
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection
 
+    from calltape_proxy.tape.offload.jobs import Sealed
+
 _BODIES = Insert("bodies", ("digest",))
 _MESSAGES = Insert("messages")
 _CALLS = Insert("call_records", ("session", "seq"), replaces=True, indexed=("fingerprint", "started"))
@@ -32,10 +34,11 @@ _SESSIONS_LOCK = "sessions"  # over the roll, and over which sessions are in whi
 
 @dataclass(slots=True)
 class Batch:
-    """What one transaction writes. All of its content is redacted."""
+    """What one transaction writes. It stores only the redacted form of its entries."""
 
     sessions: dict[SessionEntry, Row] = field(default_factory=dict)
-    messages: list[tuple[MessageEntry, RedactedMessage]] = field(default_factory=list)
+    entries: list[MessageEntry] = field(default_factory=list)
+    sealed: "Sealed | None" = None  # the entries' rows, where the worker has made them
     calls: dict[CallEntry, Row] = field(default_factory=dict)
     claims: dict[CallEntry, Claim] = field(default_factory=dict)
     learned: list[Row] = field(default_factory=list)
@@ -43,6 +46,11 @@ class Batch:
     erases_copies: bool = False
     is_large: bool = False
     finished: list[CallEntry] = field(default_factory=list)  # calls that have ended, each in only one batch
+
+    @property
+    def messages(self) -> list[tuple[MessageEntry, RedactedMessage]]:
+        """The entries with their content, but for the replies to successful reads that the worker has redacted."""
+        return [(entry, entry.redacted) for entry in self.entries if entry.redacted]
 
 
 class _Settlement(NamedTuple):
@@ -90,11 +98,7 @@ class Writer:
         for session, row in batch.sessions.items():
             row.update(calls=session.stored_calls, messages=session.stored_messages, chain=session.chain)
             joining.add_keys(self._key, session, row)
-        shared = SharedBodies(self._key)
-        messages = [
-            self._chained_row(entry, content, batch.sessions[entry.session], shared)
-            for entry, content in batch.messages
-        ]
+        messages, bodies = self._message_rows(batch)
         slow = batch.is_large
         async with self._tape.transaction(_locks(batch), timeout=0, slow=slow) as driver:
             await self._check_continuity(driver, batch)
@@ -103,7 +107,7 @@ class Writer:
             settlements = await self._settle_claims(driver, batch)
             new_calls, changed_calls = self._call_rows(batch, settlements)
             sessions = [rows.sealed_session_row(self._key, row) for row in batch.sessions.values()]
-            await driver.insert(_BODIES, shared.rows(), slow=slow)
+            await driver.insert(_BODIES, bodies, slow=slow)
             await driver.insert(_MESSAGES, messages, slow=slow)
             await driver.insert(_CALLS, new_calls, slow=slow)
             await driver.replace(_CALLS, changed_calls, slow=slow)
@@ -126,8 +130,10 @@ class Writer:
         """A commit can succeed and its connection still fail. Leave out of `batch` what was stored in that way."""
         if await self._was_committed(unacknowledged):
             _mark_stored(unacknowledged)
-            stored = {entry for entry, _ in unacknowledged.messages}
-            batch.messages = [(entry, content) for entry, content in batch.messages if entry not in stored]
+            stored = set(unacknowledged.entries)
+            batch.entries = [entry for entry in batch.entries if entry not in stored]
+            if batch is unacknowledged:
+                batch.sealed = None
         self._unacknowledged = None
 
     async def _was_committed(self, batch: Batch) -> bool:
@@ -181,29 +187,22 @@ class Writer:
             settlements[call] = _Settlement(changes, earlier)
         return settlements
 
-    def _chained_row(self, entry: MessageEntry, content: RedactedMessage, session: Row, shared: SharedBodies) -> Row:
-        """Return a message's row, and make it the last link in the chain of the session's row."""
-        method, body, service_body, head, layout = content
-        flags = (*entry.flags, "withheld") if body.withheld else entry.flags
-        literal = body.literal
-        if head and head.literal:
-            literal = tuple(dict.fromkeys((*literal, *head.literal)))
-        row = rows.message_row(
-            session["id"],
-            entry,
-            shared,
-            method=method,
-            call=entry.call.seq if entry.call else None,
-            body=body.text,
-            service_body=service_body.text if service_body else None,
-            head=head.text if head else None,
-            literal=literal,
-            flags=flags,
-            layout=layout,
-        )
-        row["chain"] = session["chain"] = seals.link(self._key, session["chain"], row)
-        session["messages"] += 1
-        return row
+    def _message_rows(self, batch: Batch) -> tuple[list[Row], list[Row]]:
+        """Return the chained rows of the messages and those of their long bodies, and update their sessions' rows."""
+        if batch.sealed:
+            for entry, row in zip(batch.entries, batch.sealed.messages, strict=True):
+                session = batch.sessions[entry.session]
+                session["chain"] = row["chain"]
+                session["messages"] += 1
+            return batch.sealed.messages, batch.sealed.bodies
+        messages, shared = [], SharedBodies(self._key)
+        for entry in batch.entries:
+            assert entry.redacted
+            row, session = rows.entry_row(entry, entry.redacted, shared), batch.sessions[entry.session]
+            row["chain"] = session["chain"] = seals.link(self._key, session["chain"], row)
+            session["messages"] += 1
+            messages.append(row)
+        return messages, shared.rows()
 
     def _call_rows(self, batch: Batch, settlements: dict[CallEntry, _Settlement]) -> tuple[list[Row], list[Row]]:
         """Return the sealed rows of the new calls and of the others. The new ones are counted in their sessions."""
