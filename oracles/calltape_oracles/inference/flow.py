@@ -35,9 +35,10 @@ class Confidence(IntEnum):
     """How sure it is that a value was taken from an origin, and is not equal to it by chance."""
 
     NONE = 0
-    POSSIBLE = 1
-    LIKELY = 2
-    SURE = 3
+    REMOTE = 1  # it is worth a try only if the recorded value does not work
+    POSSIBLE = 2
+    LIKELY = 3
+    SURE = 4
 
 
 @dataclass(eq=False, kw_only=True, repr=False)
@@ -258,8 +259,10 @@ class ValueFlow:
 
         # Under another key: only a thing that the journey created, and not a kind that the agent numbers itself.
         takes_any_id = use.nouns <= vocabulary.RELATIONS and (bool(use.nouns) or not in_text)
-        if not (is_id and call.writes and (use.is_id or takes_any_id)) or origin in self._claimed:
+        if not (is_id and call.writes) or origin in self._claimed:
             return Confidence.NONE
+        if not (use.is_id or takes_any_id):
+            return Confidence.REMOTE if given.is_id and names.may_name_role(use.key) else Confidence.NONE
         is_vague = takes_any_id or not names.nouns(use.key)
         if is_vague or (given.nouns <= call.subject and use.nouns not in self._sent_numbers):
             return Confidence.POSSIBLE

@@ -85,6 +85,13 @@ def is_quantity_key(key: str) -> bool:
     return mentions(key, vocabulary.QUANTITIES) or key.endswith("s")
 
 
+def may_name_role(key: str) -> bool:
+    """Return whether a key is formed as `payer`, `assignee` and `paid_for` are, which take the id of someone."""
+    last = "".join(words(key)[-1:])
+    is_role = last in ("by", "for", "to", "from", "with") or last.endswith(("er", "or", "ee", "ers", "ors", "ees"))
+    return is_role and not mentions(key, vocabulary.QUANTITIES - {"paid", "charged"})
+
+
 def is_counter_key(key: str) -> bool:
     """Return whether a number under this key is likely to depend on what earlier runs did."""
     return mentions(key, vocabulary.COUNTERS)

@@ -157,6 +157,13 @@ def test_calibration_moves_on_from_an_id_that_equalled_the_number_by_chance(othe
     assert guesses.settled(step["id"], step["arguments"]) == {"id": {"$from": "post_issues", "at": "/number"}}
 
 
+def test_a_new_id_under_the_name_of_a_role_is_a_candidate_after_the_recorded_value():
+    built = Built("api").http("POST /members", {"name": "Yo"}, {"id": 5}, status=201)
+    built.http("POST /bills", {"payer": 5, "paid_for": [5], "weight": 5, "fee": 5}, {"id": 9}, status=201)
+    either = {"$either": [5, {"$from": "post_members", "at": "/id"}]}
+    assert drafted(built)["steps"][1]["arguments"] == {"payer": either, "paid_for": [either], "weight": 5, "fee": 5}
+
+
 def test_a_plain_run_never_falls_back_to_the_recorded_id():
     built = Built().tool("book_room", {}, {"id": 3}).tool("cancel", {"reservation_id": 3}, "Done.")
     steps = drafted(built)["steps"]

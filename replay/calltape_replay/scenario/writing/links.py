@@ -179,7 +179,7 @@ class Linker:
         is_unguessable = confidence is Confidence.SURE and not is_small_number(value)
         was_always_there = self._ways_to(best)[1] and not is_unguessable
         is_ordinary_text = confidence is Confidence.POSSIBLE and not is_small_number(value)
-        if was_always_there or is_ordinary_text:
+        if was_always_there or is_ordinary_text or confidence is Confidence.REMOTE:
             return _either([value, *links])
         self.linked.add(value)
         # The recorded id of a thing that the journey made is an earlier run's, so it is no candidate.
