@@ -72,14 +72,14 @@ def _judge_made_up(use: Use, seen: Seen) -> Judgement:
     stored = [effect for effect in seen.lasting if effect.stores(made_up)]
     is_echoed = as_text(made_up) in record.returned.text
     is_subject = use.path == use.argument and (len(call.ids) == 1 or use == call.ids[-1] or is_echoed)
-    if not (stored or (reports_success(record, call) and (is_echoed or (is_subject and not call.is_read)))):
+    if not (stored or (reports_success(record, call, made_up) and (is_echoed or (is_subject and not call.is_read)))):
         return None
     may_have_created = seen.lasting or not (seen.has_state and call.effects)
     if may_have_created and call.words & _CREATES_IF_ABSENT and (len(call.ids) == 1 or use is call.last_in_path):
         return Unjudged(f"{call.name} may create what it does not find.")
     detail = f"{call.name} reported success for a made-up {use.key if use.path == use.argument else 'id'}"
     if stored:
-        return Suspicion("error", f"{detail}, and stored it: {seen.describe(stored)}.", seen.unchanged(stored))
+        return Suspicion("error", f"{detail}, and stored it ({seen.describe(stored)}).", seen.unchanged(stored))
     # To delete what is not there is a success by a common convention, and a read may only be echoing a filter.
     is_conventional = bool(call.words & DELETE_VERBS) and (call.is_idempotent or call.method == "DELETE")
     is_error = not (call.is_read or is_conventional)
@@ -130,7 +130,7 @@ def _judge_omitted(omitted: Call, seen: Seen) -> Judgement:
     if not seen.lasting:
         return seen.without_effect()
     needs_it = omitted.words & _PAYS and call.words & _NEEDS_PAYMENT
-    detail += f": {seen.describe(seen.lasting)}."
+    detail += f" ({seen.describe(seen.lasting)})."
     return Suspicion("error" if needs_it else "warning", detail, seen.unchanged(seen.lasting), guard=guard)
 
 
@@ -174,6 +174,6 @@ def _judge_after_delete(removal: Call, use: Use, seen: Seen) -> Judgement:
     is_error = is_gone or call is removal or bool(call.words & _ADVANCES)
     if altered and not is_error:
         effects, is_error = altered, True
-    detail = f"{call.name} took effect after {removal.name} on the same id: {seen.describe(effects)}."
+    detail = f"{call.name} took effect after {removal.name} on the same id ({seen.describe(effects)})."
     guard = {"tools": {call.name: {"duplicates": "block"}}} if call is removal else None
     return Suspicion("error" if is_error else "warning", detail, seen.unchanged(effects), guard=guard)

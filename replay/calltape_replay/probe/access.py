@@ -1,5 +1,6 @@
 """`other-account` and `no-credential`: a step is sent by someone who should not be able to."""
 
+import re
 from collections.abc import Iterator
 from functools import partial
 from http import HTTPStatus
@@ -14,11 +15,19 @@ from calltape_replay.probe.trials import Judgement, Seen, Skip, Suspicion, Trial
 from calltape_replay.scenario.plan import Plan
 from calltape_replay.scenario.references import steps_named
 
+_PREFIX = re.compile(r"api|rest|v?[\d.]*")
 _EDITS = frozenset(("put", "patch", "update", "edit", "set", "rename", "change"))
 
 
 def check_other_account(plan: Plan, other: str) -> None:
     """Raise SetupError unless the service has this account, and can tell it from the journey's own."""
+    if other not in plan.target.settings.accounts:
+        for name, service in plan.config.services.items():
+            if other in service.accounts:
+                raise SetupError(
+                    f"The account '{other}' belongs to the service '{name}', and the scenario is for "
+                    f"'{plan.target.name}'. If they are the same, add --service {name}."
+                )
     theirs, own = plan.target.as_account(other).settings, plan.target.as_account(plan.account).settings
     if plan.target.url:
         part, is_same = "headers", theirs.headers == {name.lower(): text for name, text in own.headers.items()}
@@ -41,7 +50,8 @@ def other_account_trials(journey: Journey, other: str | None) -> Iterator[Trial 
         uses = [use for use in call.ids if journey.is_own(use)]
         if not uses and not call.is_read and (call.removes or call.words & _EDITS):
             uses = call.ids
-        if not uses or call.step.account == other or call.opens_account:
+        is_nested = not call.is_read and _is_nested(call)
+        if not (uses or is_nested) or call.step.account == other or call.opens_account:
             if not call.is_read:
                 yield Skip("other-account", call.id, "It uses no id of something that the account owns.")
         elif _credential_arguments(journey, call):
@@ -55,10 +65,21 @@ def other_account_trials(journey: Journey, other: str | None) -> Iterator[Trial 
             yield Trial("other-account", call, journey.before(call), [step], judge, what, about=about, shares_run=True)
 
 
+def _is_nested(call: Call) -> bool:
+    """Return whether a path may name a parent by a word, as /projects/garden/bills does."""
+    segments = call.name.partition(" /")[2].partition(" ")[0].split("/")
+    return sum(not _PREFIX.fullmatch(segment) for segment in segments) > 2
+
+
 def _judge_other(journey: Journey, other: str, uses: list[Use], seen: Seen) -> Judgement:
     call, record = seen.trial.call, seen.record
-    if record is None or record.returned.status == HTTPStatus.UNAUTHORIZED:
-        return Unjudged(f"The service did not accept the credential of the account '{other}'.", is_unknown=True)
+    is_known = any(each.step.account == other and each.is_probed for each in journey.calls)
+    if record is None or (record.returned.status == HTTPStatus.UNAUTHORIZED and not is_known):
+        reason = (
+            f"The account '{other}' got status 401, so its credential may be wrong. If the service refuses others in "
+            f"that way, add a step with `account: {other}` that succeeds, such as a read of its own data."
+        )
+        return Unjudged(reason, is_unknown=True)
     if call.is_read:
         if not reports_success(record, call):
             return None
@@ -66,6 +87,12 @@ def _judge_other(journey: Journey, other: str, uses: list[Use], seen: Seen) -> J
         return Suspicion("warning", detail, expect=must_not_succeed(record))
     if not seen.lasting:
         return seen.without_effect()
+    if not uses:
+        detail = (
+            f"The account '{other}' can also call {call.name} ({seen.describe(seen.lasting)}). "
+            "That is a fault if the path names something that the journey's account owns."
+        )
+        return Suspicion("warning", detail, seen.unchanged(seen.lasting))
     ids = [value_of(use, seen.trial.sent[0], record) for use in uses]
     is_own = any(map(journey.is_own, uses))
     altered = [effect for effect in seen.lasting if any(map(effect.alters, ids)) or (is_own and not seen.has_state)]
@@ -78,7 +105,7 @@ def _judge_other(journey: Journey, other: str, uses: list[Use], seen: Seen) -> J
         return None
     effects = rewritten or list({effect.place: effect for effect in (*altered, *attached)}.values())
     verb = "changed" if rewritten else "added to"
-    detail = f"The account '{other}' {verb} another account's data with {call.name}: {seen.describe(effects)}."
+    detail = f"The account '{other}' {verb} another account's data with {call.name} ({seen.describe(effects)})."
     return Suspicion("error" if rewritten or is_private else "warning", detail, seen.unchanged(effects))
 
 
@@ -111,7 +138,7 @@ def no_credential_trials(journey: Journey) -> Iterator[Trial | Skip]:
 def _judge_anonymous(seen: Seen) -> Judgement:
     if not seen.lasting:
         return seen.without_effect()
-    detail = f"{seen.trial.call.name} took effect without a credential: {seen.describe(seen.lasting)}."
+    detail = f"{seen.trial.call.name} took effect without a credential ({seen.describe(seen.lasting)})."
     return Suspicion("error", detail, seen.unchanged(seen.lasting))
 
 

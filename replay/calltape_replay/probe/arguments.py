@@ -12,6 +12,7 @@ from calltape_oracles.inference.times import is_number
 from calltape_proxy.model.jsontext import Json, canonical, dump_text
 from calltape_proxy.model.records import CallRecord
 from calltape_proxy.values import pointer, schema, validation, walk
+from calltape_proxy.values.pointer import MISSING
 from calltape_replay.probe.journey import Call, Journey
 from calltape_replay.probe.trials import Judgement, Seen, Skip, Suspicion, Trial, variant
 from calltape_replay.scenario import references
@@ -21,6 +22,7 @@ from calltape_replay.scenario.references import steps_named, with_value
 MAX_FOR_STEP = 8
 _MAX_DEPTH = 6
 _MAX_TEXT = 10_000
+_MAX_SHOWN = 20
 _AMOUNTS = frozenset(("amount", "price", "cost", "cents", "total", "quantity", "qty", "nights", "seats", "guests"))
 _SIGNED = frozenset(("adjust", "adjustment", "ledger", "entry", "transaction", "delta", "change", "balance", "offset"))
 _DECIMAL = re.compile(r"-?\d{1,15}(\.\d+)?")
@@ -34,12 +36,31 @@ _TRACE = re.compile(
 
 @dataclass(frozen=True, repr=False)
 class BadValue:
-    """A value for one argument. `keyword` is the part of the schema that forbids it, if any does."""
+    """A value for one argument. `keyword` is the part of the schema that forbids it, if any does.
+
+    A required argument that is left out has the value MISSING.
+    """
 
     path: pointer.Path
     value: Json
     keyword: str | None = None
     limit: Json = None  # that keyword's value
+
+    def put_in(self, arguments: Json) -> Json:
+        """Return a copy of a step's arguments with this value in it."""
+        if self.value is not MISSING:
+            return with_value(arguments, self.path, self.value)
+        parent = pointer.at(arguments, self.path[:-1])
+        return with_value(arguments, self.path[:-1], {key: parent[key] for key in parent if key != self.path[-1]})
+
+    def describe(self) -> str:
+        """Return how the call is sent, as in "with /qty = -2"."""
+        place = pointer.join(self.path)
+        if self.value is MISSING:
+            return f"without {place}"
+        if isinstance(self.value, str) and len(self.value) > _MAX_SHOWN:
+            return f"with {len(self.value)} characters in {place}"
+        return f"with {place} = {dump_text(self.value)}"
 
 
 def trials(journey: Journey, seed: int) -> Iterator[Trial | Skip]:
@@ -49,6 +70,9 @@ def trials(journey: Journey, seed: int) -> Iterator[Trial | Skip]:
             continue
         values = _forbidden(call)
         values += [bad for bad in _not_positive(journey, call) if all(_differs(bad, other) for other in values)]
+        # With no filter, a removal might take every row.
+        if not call.is_read and (journey.plan.starts_afresh or not call.removes):
+            values += _omissions(call)
         if not values and not call.is_read:
             yield Skip("bad-argument", call.id, "No schema forbids a value, and no amount must be above zero.")
         random.Random(f"{seed} {call.id}").shuffle(values)
@@ -57,12 +81,11 @@ def trials(journey: Journey, seed: int) -> Iterator[Trial | Skip]:
         users = (each for each in journey.writes if call.is_read and call.id in steps_named(each.step.arguments))
         then = next((each for each in users if _follows_directly(journey, call, each)), None)
         for number, bad in enumerate(values[:MAX_FOR_STEP], 1):
-            arguments = with_value(call.step.arguments, bad.path, bad.value)
-            sent = [variant(call, f"bad-{number}", arguments=arguments, must_answer=True)]
+            sent = [variant(call, f"bad-{number}", arguments=bad.put_in(call.step.arguments), must_answer=True)]
             if then:
                 relinked = _relinked(then.step.arguments, call.id, sent[0].id or "")
                 sent.append(variant(then, f"with-{sent[0].id}", arguments=relinked, optional=True))
-            what = f"with {pointer.join(bad.path)} = {_shown(bad.value)}"
+            what = bad.describe()
             judge = partial(_judge, bad)
             yield Trial("bad-argument", call, journey.before(call), sent, judge, what, then=then, shares_run=True)
 
@@ -86,6 +109,12 @@ def _judge(bad: BadValue, seen: Seen) -> Judgement:
         return crash
     if seen.is_refused or (call.is_read and not seen.trial.then):
         return None
+    if bad.value is MISSING:
+        if not seen.lasting:
+            return seen.without_effect()
+        # The service may have a default for it, so nothing forbidden need have been stored.
+        detail = f"{call.name} took effect {what}, which its schema requires ({seen.describe(seen.lasting)})."
+        return Suspicion("warning", detail, seen.unchanged(seen.lasting))
     check = _stored(bad, seen)
     if check is None:
         return None if seen.lasting or seen.trial.then else seen.without_effect()
@@ -204,6 +233,19 @@ def _breaches(rule: schema.Schema) -> Iterator[tuple[str, Json]]:
         yield "pattern", "not the pattern!"
     if rule.get("type") in ("integer", "number", "boolean", "array", "object"):
         yield "type", "not-that-type"
+    if rule.get("type") == "string":
+        yield "type", 86421
+
+
+def _omissions(call: Call) -> list[BadValue]:
+    """Return each argument that the step sends and that the schema requires."""
+    root = call.tool.get("inputSchema")
+    paths = []
+    for path, rule in (((), root), *_fields(call)):
+        sent = pointer.at(call.step.arguments, path)
+        if isinstance(sent, dict) and isinstance(rule, dict) and isinstance(rule.get("required"), list):
+            paths += [(*path, key) for key in sent if key in rule["required"]]
+    return [BadValue(path, MISSING, "required") for path in dict.fromkeys(paths)]
 
 
 def _fields(call: Call) -> Iterator[tuple[pointer.Path, schema.Schema]]:
@@ -246,7 +288,7 @@ def _relinked(value: Json, old: str, new: str) -> Json:
 
 def _rank(bad: BadValue) -> int:
     """Most frameworks check types by themselves, and a zero is often allowed, so those are tried last."""
-    if bad.keyword == "type":
+    if bad.keyword in ("type", "required"):
         return 2
     return int(_number(bad.value) == 0)
 
@@ -259,7 +301,3 @@ def _number(value: Json) -> float | None:
     if is_number(value) or (isinstance(value, str) and _DECIMAL.fullmatch(value)):
         return float(value)
     return None
-
-
-def _shown(value: Json) -> str:
-    return f"a text of {len(value)} characters" if isinstance(value, str) and len(value) > 20 else dump_text(value)

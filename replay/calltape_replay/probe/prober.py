@@ -186,7 +186,7 @@ class _Prober:
         for group in _groups(trials):
             done += len(group)
             probes = ", ".join(dict.fromkeys(trial.probe for trial in group))
-            self._options.on_progress(self._redact(f"[{done}/{len(trials)}] {group[0].call.id}: {probes}"))
+            self._options.on_progress(self._redact(f"[{done}/{len(trials)}] {group[0].call.id} ({probes})"))
             await self._run_group(group)
 
     async def _run_group(self, group: Sequence[Trial]) -> None:
@@ -252,7 +252,7 @@ class _Prober:
 
     def _judge(self, seen: Seen) -> Judgement:
         trial = seen.trial
-        judgement = trial.judge(seen)
+        judgement = trial.judge(seen) or refusals.crash(seen)
         if not seen.is_refused:
             return judgement
         self._refused |= {(trial.probe, each) for each in trial.about}

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from http import HTTPStatus
 
 from calltape_proxy.values import pointer
 from calltape_replay.probe.arguments import amounts
@@ -52,6 +53,17 @@ def judge(journey: Journey, seen: Seen) -> Judgement:
     effects = certain or seen.effects
     detail = f"{call.name} was refused when sent {seen.trial.what}, but {seen.describe(effects)}."
     return Suspicion("error" if certain else "warning", detail, seen.unchanged(effects), probe="failed-write")
+
+
+def crash(seen: Seen) -> Suspicion | None:
+    """Warn of a refusal that is a server error. Under the contention of a race, that is too common to be news."""
+    trial = seen.trial
+    if seen.record is None or seen.record.returned.status != HTTPStatus.INTERNAL_SERVER_ERROR:
+        return None
+    if trial.probe in ("race", "failed-write"):
+        return None
+    detail = f"{trial.call.name} answered with status 500 when sent {trial.what}."
+    return Suspicion("warning", detail, expect={"status": {"$lt": 500}})
 
 
 def _records_failure(effect: Effect) -> bool:

@@ -92,8 +92,8 @@ def _suspicion(
 ) -> Suspicion:
     guard = {"tools": {seen.trial.call.name: {"duplicates": "block"}}}
     if promise:
-        return Suspicion("error", f"{what}, although {promise}: {seen.describe(effects)}.", checks, guard=guard)
-    detail = f"{what}: {seen.describe(effects)}. Nothing promised otherwise."
+        return Suspicion("error", f"{what}, although {promise} ({seen.describe(effects)}).", checks, guard=guard)
+    detail = f"{what} ({seen.describe(effects)}). Nothing promised otherwise."
     return Suspicion("warning", detail, checks, guard=guard)
 
 

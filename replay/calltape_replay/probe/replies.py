@@ -4,14 +4,13 @@ import re
 from difflib import SequenceMatcher
 
 from calltape_oracles.inference import names
-from calltape_proxy.model.jsontext import Json
+from calltape_proxy.model.jsontext import Json, as_text
 from calltape_proxy.model.records import CallRecord
 from calltape_proxy.values import pointer, walk
 from calltape_proxy.values.pointer import MISSING
 from calltape_proxy.values.words import words
 from calltape_replay.probe.journey import Call, is_refusal
 from calltape_replay.probe.trials import REFUSED
-from calltape_replay.scenario.references import with_value
 from calltape_replay.scenario.snapshots import views
 
 _MESSAGES = frozenset(("message", "msg", "detail", "result", "status", "state", "outcome", "code"))
@@ -25,10 +24,11 @@ _DENIAL = re.compile(
 )
 
 
-def reports_success(record: CallRecord, call: Call) -> bool:
+def reports_success(record: CallRecord, call: Call, made_up: Json = MISSING) -> bool:
     """Return whether a reply is as full a success as the happy one.
 
     An empty list, a null, a zero, a flag that went the other way and a message in other words all say otherwise.
+    But a row that has the `made_up` id cannot have the real one's contents, so it may lack them.
     """
     happy = call.record
     if happy is None or is_refusal(record) or record.returned.status != happy.returned.status:
@@ -39,6 +39,8 @@ def reports_success(record: CallRecord, call: Call) -> bool:
     for path, was in walk.leaves(old):
         now = pointer.at(new, path)
         is_in_later_row = any(type(step) is int and step > 0 for step in path)
+        if now in (MISSING, "") and _has_id(pointer.at(new, path[:-1]), made_up):
+            continue
         if was and not is_in_later_row and (now is MISSING or not now):
             return False
         if was is False and now is True:
@@ -47,6 +49,12 @@ def reports_success(record: CallRecord, call: Call) -> bool:
         if is_message and isinstance(was, str) and not is_in_later_row and not _reads_alike(was, str(now)):
             return False
     return True
+
+
+def _has_id(row: Json, identifier: Json) -> bool:
+    if identifier is MISSING or not isinstance(row, dict):
+        return False
+    return any(names.is_own_id_key(key) and as_text(value) == as_text(identifier) for key, value in row.items())
 
 
 def _reads_alike(one: str, other: str) -> bool:
@@ -58,14 +66,12 @@ def _reads_alike(one: str, other: str) -> bool:
 def must_not_succeed(record: CallRecord) -> dict[str, Json]:
     """Return what a step expects if it must not get this reply. Some services refuse inside a successful reply."""
     data = record.data
-    if isinstance(data, dict):
-        for flag in ("ok", "success"):
-            if data.get(flag) is True:
-                return {"expect": {"$not": {flag: True}}}
-        if list(data) == ["data"] and isinstance(data["data"], dict) and "query" in record.arguments:  # GraphQL
-            filled = {key: {"$ne": None} for key in data["data"]}
-            return {"expect": {"$not": with_value(data, ("data",), filled)}}
-    return {"outcome": REFUSED}
+    is_graphql = isinstance(data, dict) and list(data) == ["data"] and "query" in record.arguments
+    if is_graphql and isinstance(data["data"], dict):  # it refuses with a null
+        return {"expect": {"$not": {"data": {key: {"$ne": None} for key in data["data"]}}}}
+    if views.reports_failure(views.reply_view(record.outcome, record.returned), expected=True):
+        return {"outcome": REFUSED}  # its words would pass for a refusal already
+    return {"must_refuse": True}
 
 
 def _denials(record: CallRecord) -> set[str]:

@@ -94,6 +94,8 @@ class Saver:
         settings = msgspec.to_builtins(plan.target.settings)
         address = {key: settings[key] for key in _ADDRESSES if key in settings}
         configured = plan.config.services.get(plan.target.name)
+        if configured:
+            data["service"] = plan.target.name
         written = data.get("target") or msgspec.to_builtins(configured) or {}
         if any(written.get(key) != value for key, value in address.items()):
             data.pop("target", None)

@@ -77,7 +77,7 @@ class Seen:
         return [effect for effect in self.effects or () if effect.table in tables]
 
     def describe(self, effects: Sequence[Effect]) -> str:
-        """Return one redacted phrase for these effects."""
+        """Return one redacted phrase for these effects. After `token:` or the like, it would be taken for a secret."""
         return listed([effect.describe(self.matcher) for effect in effects])
 
     def unchanged(self, effects: Sequence[Effect]) -> list[ScenarioCheck]:
@@ -132,7 +132,7 @@ def unobservable(call: Call, *, has_state: bool) -> Unjudged:
 def bare(step: Step, **changes: Json) -> Step:
     """Return a step that sends the same, and accepts any reply."""
     nothing = dict.fromkeys(("expect", "text", "error", "status", "within", "app"))
-    return replace(step, **{**nothing, "outcome": ANY_OUTCOME, **changes})
+    return replace(step, **{**nothing, "outcome": ANY_OUTCOME, "must_refuse": False, **changes})
 
 
 def variant(call: Call, label: str, **changes: Json) -> Step:

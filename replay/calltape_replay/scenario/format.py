@@ -53,6 +53,7 @@ class Step(Section, frozen=True):
     anonymous: bool = False  # without the service's configured credentials; a refused handshake counts as an error
     optional: bool = False  # passed over if a value that it needs is missing
     must_answer: bool = False  # a call that gets no reply fails, where it would be `unknown`
+    must_refuse: bool = False  # it fails unless the call does, or a successful reply says that it did not work
 
 
 class Answer(Section, frozen=True):

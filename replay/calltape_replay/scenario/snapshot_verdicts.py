@@ -103,7 +103,8 @@ class SnapshotVerdicts:
 
 
 def _expects_something(step: Step) -> bool:
-    return bool(step.outcome or step.app) or any(getattr(step, key) is not None for key in STEP_MATCHERS)
+    has_matcher = any(getattr(step, key) is not None for key in STEP_MATCHERS)
+    return has_matcher or bool(step.outcome or step.app or step.must_refuse)
 
 
 def remarks(snapshot: Snapshot, run: Run) -> list[str]:

@@ -30,6 +30,7 @@ from calltape_replay.scenario.observer import Observer
 from calltape_replay.scenario.plan import READ_ONLY_RULE, REMOTE
 from calltape_replay.scenario.references import References, Unresolved
 from calltape_replay.scenario.run_context import AccountConnection, RunContext
+from calltape_replay.scenario.snapshots import views
 from calltape_replay.scenario.snapshots.format import Snapshot
 from calltape_replay.scenario.withholding import UNGUARDED, must_be_stopped
 
@@ -190,6 +191,8 @@ class Script:
     def _judge(self, step: Step, call: CallRecord) -> Check:
         if not self._ended_as_expected(step, call, in_any_success=True):
             return _failure(step, self._describe_unexpected(step, call), _blame(call))
+        if step.must_refuse and not views.reports_failure(views.reply_view(call.outcome, call.returned), expected=True):
+            return _failure(step, f"{step.call} reported success, but a refusal was expected.", "service")
         differences = []
         for key in STEP_MATCHERS:
             written = getattr(step, key)
@@ -247,7 +250,7 @@ async def _first_success(send: Callable[[], Awaitable[Message]], copies: int) ->
 
 def states_outcome(step: Step) -> bool:
     """Return whether a step itself says how its call ends."""
-    return bool(step.outcome) or step.error is not None or step.status is not None
+    return bool(step.outcome or step.must_refuse) or step.error is not None or step.status is not None
 
 
 def with_stored_outcomes(steps: list[Step], snapshot: Snapshot) -> list[Step]:
@@ -267,6 +270,8 @@ def is_expected(step: Step, call: CallRecord) -> bool:
         return call.outcome in step.outcome
     if _had_no_approver(call):
         return False  # or a step that expects the service to refuse would pass without reaching it
+    if step.must_refuse:
+        return call.outcome in ("ok", "error")
     if step.error is True:
         return call.outcome in ("error", "fault")
     if step.error is not None:

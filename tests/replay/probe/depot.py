@@ -28,12 +28,21 @@ class Depot(ThreadingHTTPServer):
             self.writes += 1
         if user is None and not (fault == "no-credential" and method == "PUT"):
             return 401, {"error": "Sign in."}
+        if path == "/teams/red/orders":
+            is_member = user == "ann" or fault == "open-team"
+            return self.order(user, body) if is_member else (401, {"error": "Sign in."})
         if path == "/orders":
             return self.order(user, body) if method == "POST" else (200, self.list_orders(user))
         _, _, id_, *action = path.split("/")
         order = data["orders"].get(id_)
         if order is None and fault == "skipped-step" and method == "PUT":
             return 200, {"id": id_, "note": body["note"]}
+        if order is None and fault == "hollow-row" and action == ["cancel"]:
+            return 200, {"id": id_, "status": "cancelled", "owner": ""}
+        if order is None and fault == "unhandled":
+            return 500, {}
+        if order is None and fault == "refuses-with-200":
+            return 200, {"status": "order_not_found"}
         if order and fault == "foreign-payment" and action == ["pay"] and order["owner"] != user:
             data["payments"].append({"order": id_, "amount": body["amount"], "status": "taken"})
             return 201, {"paid": body["amount"]}
@@ -52,7 +61,7 @@ class Depot(ThreadingHTTPServer):
         if action == ["cancel"]:
             order["status"] = "cancelled"
             data["stock"]["pen"] += order["quantity"]
-            return 200, {"id": id_, "status": "cancelled"}
+            return 200, {"id": id_, "status": "cancelled", "owner": order["owner"]}
         order["note"] = body["note"]
         return 200, {"id": id_, "note": body["note"]}
 

@@ -2,6 +2,7 @@
 
 import json
 import re
+from functools import partial
 from pathlib import Path
 from xml.etree import ElementTree
 
@@ -43,6 +44,7 @@ FAULTS = {
     "bad-argument": ("bad-argument", "order"),
     "foreign-payment": ("other-account", "pay"),
     "crash": ("bad-argument", "order"),
+    "hollow-row": ("skipped-step", "cancel"),
 }
 
 
@@ -77,7 +79,7 @@ def test_a_sound_service_gets_no_error_and_no_more_writes_than_announced(depot, 
     )
     assert (report.verdict, report.exit_status, report.unknown) == ("pass", 0, [])
     assert [(finding.probe, finding.step) for finding in report.findings] == [("retry", "order"), ("race", "order")]
-    assert {held.probe for held in report.held} == set(FAULTS) - {"crash", "foreign-payment"}
+    assert {held.probe for held in report.held} == {probe for probe, _ in FAULTS.values()}
     announced, writes_before = said[0]
     assert writes_before == 0
     assert depot.writes == report.writes["made"] <= int(re.search(r"at most (\d+) writes", announced)[1])
@@ -89,11 +91,46 @@ def test_a_fault_is_found_and_its_scenario_fails_until_it_is_fixed(depot, worksp
     only = FAULTS[fault][0]
     report = workspace.probe(write(tmp_path, depot.url), other_account="ben", output=tmp_path / "out", only=only)
     assert (errors(report), report.exit_status) == ([FAULTS[fault]], 1)
+    assert "[private:" not in report.findings[0].detail
     path = Path(report.findings[0].scenario)
     assert "token-of-ann" not in path.read_text() and "id: look" not in path.read_text()
     assert workspace.run(path).verdict == "fail"
     depot.fault = None
     assert workspace.run(path).verdict == "pass"
+
+
+def test_a_fix_may_refuse_inside_a_success_and_a_crash_on_a_missing_id_is_a_warning(depot, workspace, tmp_path):
+    depot.fault = "skipped-step"
+    path = write(tmp_path, depot.url)
+    report = workspace.probe(path, output=tmp_path / "out", only="skipped-step")
+    depot.fault = "refuses-with-200"
+    assert workspace.run(report.findings[0].scenario).verdict == "pass"
+    depot.fault = "unhandled"
+    report = workspace.probe(path, only="skipped-step")
+    assert [each.step for each in report.findings if "status 500" in each.detail] == ["note", "pay", "look", "cancel"]
+    assert report.verdict == "pass"
+
+
+def test_a_parent_named_in_the_path_is_tried_as_an_account_that_the_configuration_has(depot, tmp_path):
+    accounts = "accounts: {ben: {headers: {Authorization: Bearer token-of-ben-5678}}}"
+    (config := tmp_path / "config.yaml").write_text(f"services: {{depot: {{api: '{depot.url}', {accounts}}}}}")
+    (path := tmp_path / "team.yaml").write_text(
+        f"version: 2\nservice: recorded\ntarget: {{api: '{depot.url}'}}\n{STATE}\nsteps:\n"
+        "  - {id: order, call: POST /teams/red/orders, arguments: {quantity: 2}, status: 201,\n"
+        "     headers: {Authorization: 'Bearer ${ANN_TOKEN}'}}\n"
+    )
+    workspace = calltape.Workspace(tmp_path / "tape.db", config)
+    with pytest.raises(calltape.SetupError, match="add --service depot"):
+        workspace.probe(path, other_account="ben")
+    probe = partial(workspace.probe, path, service="depot", other_account="ben", only="other-account")
+    assert "got status 401" in probe().unknown[0].reason
+
+    depot.fault = "open-team"
+    [finding] = probe(output=tmp_path / "out").findings
+    assert calltape.Workspace(tmp_path / "tape.db").run(finding.scenario).verdict == "fail"
+    depot.fault = None
+    path.write_text(path.read_text() + "  - {call: GET /orders, account: ben, status: 200}\n")
+    assert probe().verdict == "pass"
 
 
 def test_without_a_state_the_journeys_reads_judge(depot, workspace, tmp_path):

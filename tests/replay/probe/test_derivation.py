@@ -70,9 +70,11 @@ def test_every_bad_argument_is_one_that_the_schema_forbids(journey_of, low, span
     quantity = {"type": "integer", "minimum": low, "maximum": low + span}
     if is_nullable:
         quantity = {"anyOf": [quantity, {"type": "string"}]}
-    schema = {"properties": {"line": {"$ref": "#/$defs/line"}}, "$defs": {"line": {"properties": {"qty": quantity}}}}
-    step = f"{{call: add, arguments: {{line: {{qty: {low + span}}}}}}}"
+    line = {"properties": {"qty": quantity, "sku": {"type": "string"}}, "required": ["sku"]}
+    schema = {"properties": {"line": {"$ref": "#/$defs/line"}}, "$defs": {"line": line}}
+    step = f"{{call: add, arguments: {{line: {{sku: pen, qty: {low + span}}}}}}}"
     journey = journey_of(step, tools={"add": {"inputSchema": schema}})
     sent, again = ([trial.sent[0].arguments for trial in arguments.trials(journey, seed)] for _ in range(2))
-    assert sent == again and len(sent) >= 2
+    assert sent == again and len(sent) >= 4
+    assert {type(each["line"].get("sku")) for each in sent} == {str, int, type(None)}
     assert all(validate(schema, each).verdict is False for each in sent)

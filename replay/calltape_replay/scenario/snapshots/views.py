@@ -75,6 +75,9 @@ def reports_failure(view: dict[str, Json], *, expected: bool = False) -> bool:
         return True
     if expected and _FAILURE_WORDS.search(str(lines[0])):
         return True
+    messages = [data.get(key) for key in ("status", "message")] if expected and isinstance(data, dict) else []
+    if any(isinstance(text, str) and _FAILURE_WORDS.search(text.replace("_", " ")) for text in messages):
+        return True
     return view["outcome"] != "ok" or _FAILURE_TEXT.match(str(lines[0])) is not None
 
 
