@@ -24,7 +24,7 @@ isolated = [require_program("unshare"), "--map-root-user", "--net", "--pid", "--
 registry = "/tmp/calltape-tasks-0"
 prepare = f'mkdir -p -m 700 {registry} && mount -t tmpfs -o mode=700 tmpfs {registry} && "$0" link set lo up && "$@"'
 with_loopback = ["sh", "-c", prepare, require_program("ip")]
-tests = [sys.executable, "-m", "pytest", *arguments]
+tests = [sys.executable, "-m", "pytest", "--disable-plugin-autoload", "-p", "timeout", *arguments]
 with tempfile.TemporaryDirectory() as home:
     environment = {"HOME": home, "PATH": os.pathsep.join([os.path.dirname(clients.node()), os.defpath]), "CI": "true"}
     sys.exit(subprocess.call([*isolated, *with_loopback, *tests], cwd=ROOT, env=environment))

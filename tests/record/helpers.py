@@ -1,4 +1,13 @@
+import sys
+
 from calltape_proxy.tape import tasks, ties
+
+# Runs a script in half the time, if most of that goes on imports.
+WITHOUT_GC = [
+    sys.executable,
+    "-c",
+    "import gc, runpy, sys; gc.disable(); del sys.argv[0]; runpy.run_path(sys.argv[0]); gc.freeze()",
+]
 
 
 def last_task(ws):

@@ -21,7 +21,7 @@ RUNTIMES = {
     "node": lambda: ([require_program("node"), PROGRAMS / "node_clients.cjs"], NODE_PATHS),
     "node22": lambda: ([packages.node(22), PROGRAMS / "node_clients.cjs"], NODE_PATHS),
     "java": lambda: (
-        [require_program("java"), "-XX:TieredStopAtLevel=1", PROGRAMS / "JavaClients.java"],
+        [require_program("java"), "-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", PROGRAMS / "JavaClients.java"],
         ["old", "new"],
     ),
 }

@@ -14,7 +14,7 @@ import pytest
 
 import calltape
 from calltape_proxy.tape.tasks import list_tasks
-from tests.record.helpers import calls, last_task
+from tests.record.helpers import WITHOUT_GC, calls, last_task
 from tests.support import packages
 from tests.support.certificates import certificate
 from tests.support.ledger import COMMAND, Ledger
@@ -118,7 +118,7 @@ def test_on_a_terminal_the_agent_has_it_with_control_c_and_job_control(home):
         os.close(terminal)
 
 
-def test_the_providers_own_sdks_and_a_framework(home, web):
+def test_the_providers_own_sdks_and_a_framework(home, web, monkeypatch, capfd):
     def script(body):
         if body.get("model") != "agent":
             return "Hello there."
@@ -129,8 +129,10 @@ def test_the_providers_own_sdks_and_a_framework(home, web):
     home.env |= dict.fromkeys(["OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY"], KEY)
     home.env |= dict.fromkeys(["ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"], provider.url)
     home.env |= {"OPENAI_BASE_URL": f"{provider.url}/v1", "REQUESTS_CA_BUNDLE": str(authority)}
-    done = home.run("record", "--", sys.executable, PROGRAMS / "sdk_agent.py", service.url)
-    assert done.stdout.splitlines() == ["Hello there."] * 4 + ["Room 12 is booked."]
+    for name, value in home.env.items():
+        monkeypatch.setenv(name, value)
+    assert calltape.Workspace().record([*WITHOUT_GC, PROGRAMS / "sdk_agent.py", service.url]).status == 0
+    assert capfd.readouterr().out.splitlines() == ["Hello there."] * 4 + ["Room 12 is booked."]
     assert [(path, json.loads(body)) for _, path, _, body in service.seen] == [("/bookings", {"room": 12})]
 
     shown = home.json("show", "task:last")
@@ -143,14 +145,16 @@ def test_the_providers_own_sdks_and_a_framework(home, web):
     assert KEY.encode() not in home.stored_bytes()
 
 
-def test_curl_and_node_are_recorded_and_under_the_rules(home, web):
-    home.env["CURL_CA_BUNDLE"] = str(certificate(home.folder / "private.pem"))
-    service = web(tls=home.env["CURL_CA_BUNDLE"])
+def test_curl_and_node_are_recorded_and_under_the_rules(home, web, monkeypatch, capfd):
+    authority = certificate(home.folder / "private.pem")
+    monkeypatch.setenv("CURL_CA_BUNDLE", str(authority))
+    service = web(tls=authority)
     home.configure({"services": {"shop": {"api": service.url}}, "rules": [{"tool": ["POST /pay"], "action": "deny"}]})
     curl = f"{require_program('curl')} -sS -o /dev/null -w '%{{http_code}}\\n'"
     fetch = f"fetch('{service.url}/node', {{method: 'PUT', body: 'a'}}).then(reply => console.log(reply.status))"
     script = f'{curl} -X POST {service.url}/pay; {curl} --http2 {service.url}/a; {packages.node(22)} -e "{fetch}"'
-    assert home.run("record", "--", "sh", "-c", script).stdout.split() == ["403", "200", "200"]
+    calltape.Workspace(home.tape, home.env["CALLTAPE_CONFIG"]).record(["sh", "-c", script])
+    assert capfd.readouterr().out.split() == ["403", "200", "200"]
     assert [path for _, path, _, _ in service.seen] == ["/a", "/node"]
     assert calls(home) == [("shop", "POST /pay", "denied"), ("shop", "GET /a", "ok"), ("shop", "PUT /node", "ok")]
 
@@ -166,15 +170,15 @@ def test_a_call_to_another_listener_is_recorded_once_and_in_the_task(home, web):
     assert not list(home.folder.glob(".calltape-listener-*"))
 
 
-@pytest.mark.parametrize("client", [[], ["env", "-u", "CALLTAPE_TASK", "-u", "CALLTAPE_CHANGED_VARIABLES"]])
-def test_a_proxy_that_the_agent_starts_and_its_server_go_round_the_forward_proxy(home, web, client):
+def test_a_proxy_that_the_agent_starts_and_its_server_go_round_the_forward_proxy(home, web):
     earlier, ledger = web(), Ledger(home.folder / "ledger.log")
     home.env["http_proxy"] = earlier.url
     server = f"{require_program('curl')} -sS http://backend.test/a >&2; exec {shlex.join([*COMMAND, str(ledger.path)])}"
-    proxy = [*client, *CALLTAPE, "proxy", "--name", "ledger", "--", "sh", "-c", server]
-    home.run("record", "--", *ONE_CALL, *proxy)
-    assert ([path for _, path, _, _ in earlier.seen], ledger.calls()) == (["http://backend.test/a"], [{"room": 1}])
-    assert calls(home) == [("ledger", "book", "ok")]
+    proxy = [*CALLTAPE, "proxy", "--name", "ledger", "--", "sh", "-c", server]
+    clients = [[], ["env", "-u", "CALLTAPE_TASK", "-u", "CALLTAPE_CHANGED_VARIABLES"]]
+    home.run("record", "--", "sh", "-c", "; ".join(shlex.join([*ONE_CALL, *client, *proxy]) for client in clients))
+    assert [path for _, path, _, _ in earlier.seen] == ["http://backend.test/a"] * 2
+    assert (ledger.calls(), calls(home)) == ([{"room": 1}] * 2, [("ledger", "book", "ok")] * 2)
 
 
 def test_a_curl_at_a_wrapped_server_comes_under_its_name(home, web):
@@ -184,7 +188,7 @@ def test_a_curl_at_a_wrapped_server_comes_under_its_name(home, web):
     wrapped = [*CALLTAPE, "proxy", "--name", "ledger", "--url", url]
     curl = [require_program("curl"), "-sS", "--json", json.dumps(rpc_call("admin_wipe")), url]
     script = f"{shlex.join([*ONE_CALL, *wrapped])}; {shlex.join(curl)}"
-    home.run("record", "--", "sh", "-c", script)
+    assert calltape.Workspace(home.tape, home.env["CALLTAPE_CONFIG"]).record(["sh", "-c", script]).status == 0
     assert ledger.calls("admin_wipe") == []
     assert calls(home) == [("ledger", "book", "ok"), ("ledger", "admin_wipe", "denied")]
 

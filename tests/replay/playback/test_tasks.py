@@ -324,7 +324,8 @@ def test_graphql_is_played_twice_and_a_jwt_can_be_decoded(stage):
 
 
 MCP_AGENT = """
-import asyncio, sys
+import asyncio, gc, sys
+gc.disable()
 from mcp import Client
 from mcp.client.sse import sse_client
 
@@ -332,7 +333,9 @@ async def main(url):
     async with Client(sse_client(url) if url.endswith("/sse") else url, mode="legacy") as client:
         print((await client.call_tool("echo", {"text": "hello"})).content)
 
-asyncio.run(main(sys.argv[1]))
+for url in sys.argv[1:]:
+    asyncio.run(main(url))
+gc.freeze()
 """
 
 PYTEST_FILE = """
@@ -350,7 +353,10 @@ def test_the_pytest_fixture_fails_a_test_on_a_miss(stage):
     calltape.Workspace().record(agent)
     tests = stage.export().with_name("test_agent.py")
     tests.write_text(PYTEST_FILE.format(agent=agent))
-    done = subprocess.run([sys.executable, "-m", "pytest", "-q", tests], capture_output=True, text=True)
+    stage.patch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")  # the others take seconds to load
+    done = subprocess.run(
+        [sys.executable, "-m", "pytest", "-q", "-p", "calltape", tests], capture_output=True, text=True
+    )
     assert "1 failed, 1 passed" in done.stdout and "No recording matches POST /tickets" in done.stdout, done.stdout
     assert len(service.seen) == 1 and not (stage.folder / "tape.db").exists()
 
@@ -363,13 +369,15 @@ def test_a_proxy_that_has_lost_its_playback_starts_nothing(stage):
     assert not (stage.ws.folder / "started").exists()
 
 
-@pytest.mark.parametrize("transport", ["streamable", "sse"])
-def test_an_unwrapped_mcp_server_is_played_to_the_official_client_on_a_new_port(stage, transport):
-    ledger = Ledger(stage.folder / "ledger")
-    service = stage.serve(streamable(ledger) if transport == "streamable" else legacy(ledger))
-    path = "/mcp" if transport == "streamable" else "/sse"
-    calltape.Workspace().record([sys.executable, "-c", MCP_AGENT, service.url + path])
-    recorded, seen, moved = stage.capfd.readouterr().out, len(service.seen), desk(stage)
-    report = calltape.Workspace().playback_task("task:last", [sys.executable, "-c", MCP_AGENT, moved.url + path])
-    assert (report.verdict, report.calls.played, stage.capfd.readouterr().out) == ("pass", 1, recorded), report.lines
-    assert (len(service.seen), moved.seen) == (seen, [])
+def test_unwrapped_mcp_servers_are_played_to_the_official_client_on_new_ports(stage):
+    services = [stage.serve(transport(Ledger(stage.folder / "ledger"))) for transport in (streamable, legacy)]
+    moved = [desk(stage), desk(stage)]
+
+    def agent(modern, old):
+        return [sys.executable, "-c", MCP_AGENT, f"{modern.url}/mcp", f"{old.url}/sse"]
+
+    calltape.Workspace().record(agent(*services))
+    recorded, seen = stage.capfd.readouterr().out, [len(one.seen) for one in services]
+    report = calltape.Workspace().playback_task("task:last", agent(*moved))
+    assert (report.verdict, report.calls.played, stage.capfd.readouterr().out) == ("pass", 2, recorded), report.lines
+    assert [len(one.seen) for one in services + moved] == [*seen, 0, 0]
