@@ -1,6 +1,6 @@
-"""Runs a command in a process that is forked from one which has already imported the product's dependencies.
+"""Runs a command in a process that is forked from one which has already imported calltape and its dependencies.
 
-Importing those takes most of a short command's time. calltape's own modules are still imported afresh for each command.
+Importing those takes most of a short command's time.
 """
 
 import multiprocessing
@@ -11,15 +11,24 @@ import tempfile
 import time
 from pathlib import Path
 
+from calltape.cli.commands import COMMANDS
+
+MODULES = ["calltape.api.workspace", *(f"calltape.cli.{module}" for module, _ in COMMANDS.values())]
 DEPENDENCIES = [
     "aiosqlite",
+    "alembic.command",
+    "alembic.config",
     "asyncio",
     "cryptography.hazmat.primitives.ciphers.aead",
+    "httpx2",
     "jinja2",
     "jsonschema",
     "msgspec",
     "phonenumbers",
     "psutil",
+    "pydantic_ai.direct",
+    "pydantic_ai.models.openai",
+    "pydantic_ai.providers.openai",
     "pytest",  # multiprocessing imports the parent's main module
     "regex",
     "rich.console",
@@ -35,7 +44,7 @@ STARTED_AFRESH = {"demo", "doctor", "hook", "playback", "proxy", "record", "unwr
 START_UP_VARIABLES = ("PYTHON", "LANG", "LC_")
 
 _context = multiprocessing.get_context("forkserver")
-_context.set_forkserver_preload([__name__, *DEPENDENCIES])
+_context.set_forkserver_preload([__name__, *MODULES, *DEPENDENCIES])
 
 
 def can_fork(arguments, env):
