@@ -18,6 +18,10 @@ PARTS = (
     "crashes",
     "recording",
     "scale",
+    "round_trip",
+    "upload",
+    "footprint",
+    "team",
     "regression",
 )
 
