@@ -167,11 +167,10 @@ class Steps:
             admission.traced = tracing.result()
 
     def redact_upload(self, admission: Admission) -> Awaitable[None] | None:
-        """Redact a large request before it is queued. One on stdio has to keep its place in the line."""
-        exchange = admission.exchange
-        if len(exchange.request.raw) < _UPLOAD_FROM or exchange.request.head is None:
+        """Redact a large request before it is queued."""
+        if not _is_upload(admission.exchange.request):
             return None
-        return self._requests.redact_ahead(exchange, admission.outgoing)
+        return self._requests.redact_ahead(admission.exchange, admission.outgoing)
 
     def record(self, admission: Admission) -> None:
         """Queue the request for the tape, and note any way in which it departs from the service's description."""
@@ -375,7 +374,10 @@ class Steps:
                 if self._order.last_in_line:
                     await self._order.wait_for_turn()
                 return
-            claim = self._writes.claim_for(call, settings)
+            if _is_upload(admission.exchange.request):
+                claim = await asyncio.to_thread(self._writes.claim_for, call, settings)
+            else:
+                claim = self._writes.claim_for(call, settings)
             if admission.outgoing.upload:  # with its body unread, it is not known to repeat anything
                 claim.fingerprint = secrets.token_hex(16)
             if call.approval and call.approval.via == "grant":
@@ -427,3 +429,8 @@ class Steps:
                 f"This {call.name} call or its terms changed after the approval was asked for, so it was not run. "
                 "Call again to get a new approval."
             )
+
+
+def _is_upload(request: Message) -> bool:
+    """Return whether work on a request goes to a thread. A large one on stdio has to keep its place in the line."""
+    return len(request.raw) >= _UPLOAD_FROM and request.head is not None
