@@ -22,7 +22,6 @@ from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import CallRecord, MessageRecord, Recording, SessionRecord
 from calltape_proxy.model.tasks import Task
-from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import contents
 from calltape_proxy.tape.reredact import RecordRedactor
 from calltape_proxy.tape.scratch import Scratch
@@ -49,15 +48,6 @@ class Altered(SetupError):
 class _Line(NamedTuple):
     number: int
     text: str
-
-
-def export_text(recording: Recording, redactor: Redactor) -> str:
-    """Return a recording as an export, redacted again. Raises Leftover if a scan of that text still finds anything."""
-    spool, file = Spool.of(recording), io.BytesIO()
-    record_redactor = RecordRedactor(redactor)
-    record_redactor.rewrite([spool])
-    write_export(file, [spool], None, record_redactor)
-    return file.getvalue().decode()
 
 
 def write_export(

@@ -83,7 +83,7 @@ class Library:
 
     def _add_page(self, page: Recording) -> None:
         self.tools.update(page.catalogue())
-        for placeholder in placeholders_in(page):
+        for placeholder in _placeholders_in(page):
             self._placeholders.add(placeholder)
         for record in page.messages:
             fields = section(record.body, "params") or section(record.body, "result")
@@ -114,13 +114,12 @@ def recorded_placeholders(recordings: Iterable[Spool]) -> Set[str]:
     """Return the placeholders in the traffic of some recordings."""
     found = Set[str](Scratch(cache_kb=2000))
     for page in in_pages(recordings):
-        for placeholder in placeholders_in(page):
+        for placeholder in _placeholders_in(page):
             found.add(placeholder)
     return found
 
 
-def placeholders_in(recording: Recording) -> set[str]:
-    """Return the placeholders in a recording's traffic."""
+def _placeholders_in(recording: Recording) -> set[str]:
     traffic = [message for message in recording.messages if message.direction != "none"]
     text = jsontext.dump_text([[message.body, message.head, message.layout] for message in traffic])
     return {found[0] for found in PLACEHOLDER.finditer(text)}

@@ -1,4 +1,5 @@
 import hashlib
+import io
 import json
 import random
 
@@ -12,17 +13,26 @@ from calltape_proxy.model.errors import SetupError
 from calltape_proxy.privacy.key import Key
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import importing, reader
-from calltape_proxy.tape.exports import Altered, export_text, parse_export, read_export
+from calltape_proxy.tape.exports import Altered, parse_export, read_export, write_export
 from calltape_proxy.tape.location import Location
 from calltape_proxy.tape.prune import Choice, prune
 from calltape_proxy.tape.recorder import Recorder
 from calltape_proxy.tape.reredact import Leftover, RecordRedactor
+from calltape_proxy.tape.spool import Spool
 from calltape_proxy.tape.verify import verify
 from tests.proxy.tape.helpers import KEY, LATE, Talk, declaring, stored_bytes
 
 pytestmark = pytest.mark.anyio
 PLAIN = Redactor(Key.random(), Config())
 ODD = jsontext.parse(r'{"n": [1.10, 1e400, 9007199254740993, -0, NaN], "s": "é🚀\u2028\u0085\u0000\ud800\r"}')
+
+
+def export_text(recording, redactor):
+    spool, file = Spool.of(recording), io.BytesIO()
+    record_redactor = RecordRedactor(redactor)
+    record_redactor.rewrite([spool])
+    write_export(file, [spool], None, record_redactor)
+    return file.getvalue().decode()
 
 
 @pytest.fixture

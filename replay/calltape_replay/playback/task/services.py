@@ -10,7 +10,6 @@ from urllib.parse import urlsplit
 
 from calltape_proxy.config.schema import Config
 from calltape_proxy.model.records import SessionRecord
-from calltape_proxy.model.tasks import Task
 from calltape_proxy.privacy.placeholder import OPENING
 from calltape_proxy.protocols.message import Head, Message
 from calltape_proxy.protocols.urls import is_loopback
@@ -137,7 +136,7 @@ class RecordedServices:
 
     def __init__(
         self,
-        task: Task | SpooledTask,
+        task: SpooledTask,
         config: Config,
         evidence: Evidence,
         findings: Findings,
@@ -145,8 +144,6 @@ class RecordedServices:
         live: Collection[str],
         ignore: Collection[str],
     ) -> None:
-        if isinstance(task, Task):
-            task = SpooledTask.of(task)
         self.evidence = evidence
         self.findings = findings
         self.live = live
