@@ -17,6 +17,8 @@ if TYPE_CHECKING:
 def note_message(sharing: Sharing, entry: MessageEntry, redacted: RedactedMessage, learned: list["Known"]) -> None:
     """Note the values in a message that has just been redacted, and those that it taught."""
     is_shown = entry.direction == "to-agent" and _reaches_agent(entry)
+    if not (is_shown or redacted.service_body or OPENING in redacted.body.text):  # as with most requests
+        return
     # The agent's own credentials are in the head of each request, and are nothing that it could pass on.
     in_head = _placeholders(redacted.head) if is_shown else set()
     in_service_view = _placeholders(redacted.service_body)

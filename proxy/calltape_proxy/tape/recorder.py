@@ -471,9 +471,10 @@ def _cost(entry: MessageEntry) -> int:
     if entry.service_view:
         cost += len(entry.service_view.raw)
     if entry.head:
-        cost += len(entry.head.target)
-        for name, value in entry.head.headers:
-            cost += len(name) + len(value)
+        size = entry.head.memo.get("size")
+        if size is None:
+            size = entry.head.memo["size"] = sum(len(name) + len(value) for name, value in entry.head.headers)
+        cost += len(entry.head.target) + size
     return cost
 
 

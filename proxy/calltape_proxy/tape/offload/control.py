@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 BUSY_FROM = 64  # calls in a batch, which is about 1,300 a second
 CONCURRENT_FROM = 4  # of them still open. An agent that waits for each reply leaves the proxy time to spare
 SUSTAINED_FROM = 3  # busy batches
-QUIET_FOR = 1.0  # seconds without a commit, which would have to wait for the worker
+QUIET_FOR = 0.2  # seconds without a commit, which would have to wait for the worker
 _FORGET_AFTER = 1.0  # seconds without a busy batch
 
 
