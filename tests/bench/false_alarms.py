@@ -25,7 +25,7 @@ MAX_FILE = 400_000
 PACKAGES = Path(msgspec.__file__).parents[1]
 PROGRAMS = (Path(__file__).parents[2] / ".cache").resolve()
 # Tests and these packages hold cards, addresses and people on purpose.
-HOLDS_EXAMPLES = re.compile(r"/(?:faker|phonenumbers|stdnum|_*tests?_*)/|\.(?:test|spec)\.")
+HOLDS_EXAMPLES = re.compile(r"/(?:faker|phonenumbers|stdnum|_*tests?_*)/|[._](?:test|spec)\.")
 GROUPS = {
     "Python": ([PACKAGES], ["*.py"], 4 * MB),
     "JavaScript": ([PROGRAMS], ["*.js", "*.ts"], 3 * MB),

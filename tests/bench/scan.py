@@ -33,6 +33,8 @@ HOSTILE = {
     "ragged table": lambda size: "|dob|ssn|a|\n" + "|1\n" * (size // 3),
     "open quotes": lambda size: "dob,ssn\n" + '"a,\n' * (size // 4),
     "born born": lambda size: "born " * (size // 5),
+    "AbAb": lambda size: "name: Ann Lee " + "Ab" * (size // 2),
+    "rows of tuples": lambda size: "('dob', 'x')\n" * (size // 13),
     "key key": lambda size: "key=" + "keykey=" * (size // 7),
 }
 

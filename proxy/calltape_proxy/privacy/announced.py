@@ -28,7 +28,7 @@ def _identifier(text: str) -> Span | None:
     found = _IDENTIFIER.search(text)
     if not found or not shapes.identifier(found[0], False):
         return None
-    is_date = _DATE.fullmatch(found[0]) and not found[0].isdigit()
+    is_date = _DATE.fullmatch(found[0].rpartition(" ")[2]) and not found[0].rpartition(" ")[2].isdigit()
     return None if is_date else found.span()
 
 
@@ -38,10 +38,12 @@ def _phone(text: str) -> Span | None:
 
 
 def _password(text: str) -> Span | None:
-    """A plain word after "the password is" is more often "wrong" than a password."""
+    """A plain word after "the password is" is more often "wrong" than a password, unless it is in quotes."""
     found = _PASSWORD.match(text)
     value = found[1].rstrip(".,;)") if found else ""
-    if not found or len(value) < 6 or value[0] in "[<{$%(*" or not re.search(r"\d|\w[!#$%&*@^]", value):
+    if not found or len(value) < 6 or value[0] in "[<{$%(*":
+        return None
+    if not text.endswith(("'", "「"), 0, found.start(1)) and not re.search(r"\d|\w[!#$%&*@^]", value):
         return None
     return found.start(1), found.start(1) + len(value)
 

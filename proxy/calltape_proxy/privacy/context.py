@@ -1,12 +1,13 @@
 """Decides what each column of a record holds, from its label, the labels beside it and the label around it."""
 
+import re
 from collections import Counter
 from collections.abc import Callable, Sequence
 from functools import lru_cache
 from typing import NamedTuple
 
 from calltape_proxy.config.redaction import kind_for_field
-from calltape_proxy.privacy import names, shapes, vocabulary
+from calltape_proxy.privacy import common_names, names, shapes, vocabulary
 from calltape_proxy.privacy.vocabulary import Label
 from calltape_proxy.values.byte_regex import Span
 
@@ -48,6 +49,15 @@ def _full_name(text: str, open_ended: bool) -> list[Span]:
     return [span for span in _proper_name(text, open_ended) if shapes.is_full_name(text[: span[1]])]
 
 
+def _common_name(text: str, open_ended: bool) -> list[Span]:
+    return [span for span in _proper_name(text, open_ended) if common_names.is_common(text[: span[1]])]
+
+
+def _capitalised_name(text: str, open_ended: bool) -> list[Span]:
+    """Words in lower case are more often a description, as of a test case."""
+    return _common_name(text, open_ended) if text.islower() else _proper_name(text, open_ended)
+
+
 def _configured_name(text: str, open_ended: bool) -> list[Span]:
     """Under `redact.fields: [name]` anything goes, except the name of a file or a repository."""
     stem, _, extension = text.rpartition(".")
@@ -67,6 +77,12 @@ def _health(text: str, open_ended: bool) -> list[Span]:
     if not span or not any(map(str.isalpha, text)) or vocabulary.read(text)[:2] == ("health", ""):
         return []
     return [span]
+
+
+def _numbered_street(text: str, open_ended: bool) -> list[Span]:
+    """In an address, this is a street under any label."""
+    is_numbered = re.search(r"(?<!\S)\d{1,5}[A-Za-z]?(?![\w:./])", text) and re.search(r"[A-Z][^\W\dA-Z]{2}", text)
+    return _one(shapes.address)(text, open_ended) if is_numbered else []
 
 
 def _precise_coordinates(text: str, open_ended: bool) -> list[Span]:
@@ -124,6 +140,7 @@ class _Record:
         is_only_person = not (unqualified - {"email"}).isdisjoint(_SURE_SIGNS_OF_PERSON)
         # A request's own `name` is that of a tool or a prompt.
         self.is_thing = (self.parent.role == "thing" and not is_only_person) or parents == ("params",)
+        self.has_email = bool(emails)
         if any(_may_hold_own_email(header[index], self.labels[index]) for index in emails):
             unqualified.add("email")
         is_person = self.parent.role == "person" or not unqualified.isdisjoint((*_SIGNS_OF_PERSON, *_CONTACT_ROLES))
@@ -132,6 +149,8 @@ class _Record:
         self.is_person = is_person and not self.is_thing
         # A repository has a `full_name`, but no email or phone beside it.
         self.names_thing = self.is_thing and unqualified.isdisjoint(("email", *_CONTACT_ROLES))
+        self.has_contact = not unqualified.isdisjoint(_CONTACT_ROLES)
+        self.has_bank_code = any(label.role == "bank_code" for label in self.labels)
         self.is_address = self.parent.role in ("address", "street")
         self.addressed = {label.qualifier for label in self.labels if label.role in ("address", "street")}
         self.contacted = {label.qualifier for label in self.labels if label.role in ("email", "phone")}
@@ -142,7 +161,7 @@ class _Record:
         """Read a label together with its parent, as in `name: {first: ...}` and `passport: {number: ...}`."""
         own = vocabulary.read(text)
         role = self.parent.role
-        if role in ("", "person", "thing"):
+        if role in ("", "person", "agent", "thing"):
             return own
         if role == "health" and (vocabulary.is_content(text) or text.lower() in _HEALTH_DETAILS):
             return self.parent
@@ -153,7 +172,7 @@ class _Record:
             return Label("part_of_birth_date")
         if role == "address" and text.lower() == "number":
             return Label("address_part")
-        if vocabulary.is_content(text) and role in (*_WITH_CONTENT, "bank_account", "phone", "place"):
+        if vocabulary.is_content(text) and role in (*_WITH_CONTENT, "bank_account", "phone", "place", "document"):
             return self.parent
         return own
 
@@ -168,7 +187,7 @@ class Context:
     def is_sensitive(self, label: str) -> bool:
         """Return whether a label could mark a personal or secret value in some record."""
         role = vocabulary.read(label).role
-        return role not in ("", "thing", "trait", "email") or self._configured.field(label) is not None
+        return role not in ("", "thing", "trait", "email", "bank_code") or self._configured.field(label) is not None
 
     def _columns(self, header: tuple[str, ...], parents: tuple[str, ...], emails: tuple[int, ...]) -> list[Column]:
         """Return the sensitive columns. `emails` are the indexes of those that hold an email address."""
@@ -205,6 +224,12 @@ def _by_label(text: str, label: Label, record: _Record) -> tuple[str, Shape] | N
         return _any_name(label, record)
     if role == "person" and (label.owner in ("", "person") or text.lower().endswith("contact")):
         return "name", _full_name
+    if role == "agent" and not record.has_thing_fields:
+        return "name", _common_name
+    if role == "account" and record.has_bank_code and not label.qualifier:
+        return "bank_account", _one(shapes.identifier)
+    if role == "document" and (record.is_person or label.owner == "person" or record.parent == label):
+        return "national_id", _one(shapes.identifier)
     if role == "address_part":
         is_in_address = record.is_address or label.qualifier in record.addressed or "" in record.addressed
         if is_in_address or vocabulary.read(label.qualifier).role == "address":
@@ -219,6 +244,8 @@ def _by_label(text: str, label: Label, record: _Record) -> tuple[str, Shape] | N
         return "location", _whereabouts if record.is_person or label.owner == "person" else _coordinate_pair
     if role == "condition" and (record.is_person or label.owner == "person") and label.owner in ("", "person"):
         return "health", _health
+    if not role and record.is_address and not names.names_id(text):
+        return "address", _numbered_street
     return None
 
 
@@ -229,5 +256,12 @@ def _any_name(label: Label, record: _Record) -> tuple[str, Shape] | None:
     if label.owner == "other" and label.qualifier in record.contacted:
         return "name", _proper_name
     if not label.owner and (record.is_person or record.is_address):
-        return "name", _proper_name
-    return None
+        return "name", _proper_name if record.has_email else _capitalised_name
+    if vocabulary.read(label.qualifier)[:2] == ("health", ""):
+        return "health", _health
+    is_about_thing = record.is_thing or (record.has_thing_fields and not record.has_contact)
+    if label.owner == "thing" or (is_about_thing and not label.owner):
+        return None
+    if vocabulary.read(label.qualifier).role not in ("", "agent", "account"):  # as in `city_name`
+        return None
+    return "name", _common_name

@@ -12,7 +12,7 @@ from calltape_proxy.privacy.mentions import MENTIONS
 from calltape_proxy.values.byte_regex import LazyPattern, Span
 from calltape_proxy.values.lazy_regex import lazy_compile
 
-_BACKSLASH, _QUOTE = b'\\"'
+_BACKSLASH, _QUOTE, _PLUS = b'\\"+'
 
 # Two-byte letters cover Latin, Greek and Cyrillic. Wider scripts put no space between a sentence and an address.
 _LETTER = rb"[\xc3-\xd3][\x80-\xbf]"
@@ -24,6 +24,8 @@ _FILE_ENDINGS = (b".png", b".jpg", b".jpeg", b".gif", b".svg", b".webp", b".js",
 # The bytes of an image spell a shorter address by chance, and masking it would damage the image.
 _BEYOND_CHANCE = 16
 _CONTROL = lazy_compile(rb"[\x01-\x08\x0e-\x1f]")
+
+_CODE_HEADING = LazyPattern(numbers.CODE_LABEL + rb"""[\\"' ]*(?:[,;|\t\r\n\]]|\\[nrt])""")
 
 _BEARER = LazyPattern(rb"(?i:bearer)[ +]+[\w.~+/-]{8,}=*")
 _BEARER_SCHEME = lazy_compile(rb".{6}[ +]+")
@@ -95,6 +97,15 @@ def _url_passwords(data: bytes) -> Iterator[Span]:
             yield start, end - 1
 
 
+def _phones(data: bytes) -> list[Span]:
+    spans = list(numbers.phones(data))
+    if any(data[start] != _PLUS for start, _ in spans) and any(_CODE_HEADING.spans(data)):
+        from calltape_proxy.privacy.id_columns import without_codes
+
+        return without_codes(data, spans)
+    return spans
+
+
 _BY_SHAPE = (
     Detector("email", rb"@", _emails),
     Detector("secret", rb"(?i:bearer)[ +]", _bearers),
@@ -104,12 +115,14 @@ _BY_SHAPE = (
     Detector("iban", numbers.IBAN_HINT, numbers.ibans),
     Detector("ssn", numbers.SSN.source, numbers.ssns),
     Detector("ip", numbers.IP.source, numbers.ips),
-    Detector("phone", numbers.PHONE_HINT, numbers.phones),
+    Detector("phone", numbers.PHONE_HINT, _phones),
     Detector("phone", numbers.LABELLED_PHONE_HINT, numbers.labelled_phones),
 )
 FROM_DATA = (
     Detector("secret", secrets.SHAPES_HINT, secrets.shaped),
     Detector("secret", secrets.KEYED_HINT, secrets.keyed),
+    Detector("secret", secrets.PREFIXED_HINT, secrets.prefixed),
+    Detector("secret", secrets.OPTION_HINT, secrets.in_options),
     Detector("national_id", national_ids.HINT, national_ids.national_ids),
     *MENTIONS,
     Detector("phone", numbers.LOCAL_PHONE_HINT, numbers.local_phones),

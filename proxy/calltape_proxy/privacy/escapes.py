@@ -34,6 +34,12 @@ _ESCAPE = (
 _PLUS = rb"|\+(?<=[A-Za-z0-9._~+-]\+)(?=[A-Za-z0-9._~+-]{0,64}+%[0-9A-Fa-f]{2})"
 _CHARACTER = rb"|[\xc2-\xf4][\x80-\xbf]{1,3}"
 _TOKENS = lazy_compile(_ESCAPE + _PLUS + _CHARACTER)
+# Text in another script is mostly such runs, which are decoded at once where no positions are needed.
+_RUNS_OR_TOKENS = lazy_compile(
+    rb"(?=[%&+\\\r\n\xc2-\xf4])(?:"
+    rb"(\\(?<!\\\\)\\*+u[0-9a-cefA-CEF][0-9A-Fa-f]{3}(?:\\++u[0-9a-cefA-CEF][0-9A-Fa-f]{3})++"
+    rb"|(?:[\xe5-\xe9][\x80-\xbf]{2})++)|" + _TOKENS.pattern + b")"
+)
 _ESCAPES = lazy_compile(_ESCAPE)
 _RESPELLED = {
     **dict.fromkeys([0xAD, 0x200B, 0x200C, 0x200D, 0x2060, 0xFEFF, 0x307]),
@@ -77,6 +83,15 @@ def _replace(found: re.Match[bytes]) -> bytes:
     return _decode_token(token)
 
 
+def _replace_run(found: re.Match[bytes]) -> bytes:
+    run = found[1]
+    if not run:
+        return _replace(found)
+    if run[0] >= 0x80:  # ideographs have no other forms
+        return run
+    return bytes.fromhex(run.translate(None, b"\\u").decode()).decode("utf-16-be").encode()
+
+
 class Unescaped:
     """A stretch of text with one layer undone, which can say where its bytes came from."""
 
@@ -85,7 +100,7 @@ class Unescaped:
         self._offset = offset
         self._starts: list[int] = []
         self._pieces: list[tuple[int, int, int]] = []
-        self.data = _TOKENS.sub(_replace, source)
+        self.data = _RUNS_OR_TOKENS.sub(_replace_run, source)
         self.shows_quotes = b'"' in self.data and b'"' not in source
 
     def source(self, start: int, end: int) -> tuple[int, int]:

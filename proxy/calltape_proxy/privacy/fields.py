@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from calltape_proxy.config.redaction import kind_for_field
 from calltape_proxy.model import jsontext
-from calltape_proxy.privacy import names
+from calltape_proxy.privacy import names, passwords
 from calltape_proxy.privacy.hits import FIELD, Hit, decode, encode
 from calltape_proxy.values.byte_regex import EDGE, LazyPattern, Span, after_edge
 from calltape_proxy.values.cells import is_typed_key
@@ -21,6 +21,7 @@ _PAIR = lazy_compile(rb'(?<!\\)\\*+",')
 _SKIP = lazy_compile(_SPACE)
 _OPENING = lazy_compile(rb'\\*+"')
 _CLOSES = lazy_compile(_SPACE + rb"(?:[,:\]}]|\Z)")
+_AFTER_STRING = lazy_compile(rb"\)+[;,]?(?:\s|\\+[nr])| ?[+.%] |;?(?:[\r\n]|\\+[nr](?:\s|\\+[nrt]))")
 _NUMBER = lazy_compile(rb"-?[0-9]++(?:\.[0-9]++)?(?:[eE][-+]?[0-9]++)?")
 _BETWEEN = lazy_compile(_SPACE + rb"(?:([\[{])|([\]}])|[,:]|true|false|null)")
 _COLON = lazy_compile(_SPACE + b":")
@@ -35,23 +36,23 @@ _GROUPS = lazy_compile(rb"\+?\(?[0-9]++(?:[ ().-]{1,2}[0-9]++)*+")
 _COOKIES = lazy_compile(rb"[^\x00-\x1f\"'\\]++")
 _COOKIE_PAIR = lazy_compile(rb"[^\s=()]+=(?!>)")
 SCHEME = lazy_compile(rb"(?i:bearer|basic|token|apikey|negotiate) ++")
-_CODE = lazy_compile(rb"[$<{*%\[(=/~]|.*[(\[]|[A-Za-z_]+(?:\.[A-Za-z_]+)+$")
+_CODE = lazy_compile(rb"[$<{*%\[(=/~]|.*[(\[]|[A-Za-z]+(?:\{|\)|=%|::)|-\$|[A-Za-z_]+(?:\.[A-Za-z_]+)+(?:$|/)")
+_WHOLE_WORD = lazy_compile(rb"[^\x00-\x20\"'\\,;<>]++")
 _NOT_VALUES = frozenset(
     b"null none nil true false undefined required optional string str int text bool boolean number any missing "
     b"invalid expired incorrect include omit same-origin redacted bearer basic bytes".split()
 )
 # Under these names a plain word is a mode or a status.
 _STATUS_NAME = lazy_compile("(?i)(?:auth|authorization|credentials?|cookies?|bearer|pin)$")
-_VERSION_RANGE = lazy_compile(
-    r"(?:npm:|workspace:)?(?:(?:[~^=v]|[<>]=? ?)?\d+(?:\.[\dx*]+){1,2}(?:-[a-z][\w.]*)?[ |,]*)+|[~^]\d+"
-)
-_PATH_OR_TEMPLATE = lazy_compile(r"\.{1,2}/[\w./@-]+|\$?\{\{?[^{}]*\}?\}|<[\w -]+>|\.{3}|%\(\w+\)s")
-_WORDS_ONLY = lazy_compile(r"[A-Za-z_ -]+")
 _IDENTIFIER = lazy_compile(r"_*[A-Za-z][a-z]*(?:_*[A-Za-z][a-z]+)*|[A-Z]+(?:_[A-Z]+)+")
-_EXPRESSION = lazy_compile(r"!+[\w.]{1,2}$|[-+]?\d$|[A-Za-z_$][\w$]*\??\.[A-Za-z_$][A-Za-z_$.?]*$|[`|&?]|[#=]\s*$")
+_EXPRESSION = lazy_compile(
+    r"!+[\w.]{1,2}$|[-+]?\d$|[A-Za-z_$][\w$]*\??\.[A-Za-z_$][A-Za-z_$.?]*$|[`|&?]|[#=]\s*$|[@:][a-z_]+$"
+    r"|(?:New|Get|Read|Convert\w*)-[A-Z][A-Za-z]+$"
+)
 _MEMBER = lazy_compile(rb"(?:this|self|[a-z]{1,2})\.")
 _CONTENT_KEYS = frozenset(["", "value", "data", "text", "key", "raw", "plain", "number"])
 _MAX_UNQUOTED = 8192
+_MAX_GENERATED = 65
 _DIGIT_COUNTS = {"card": (12, 19), "ssn": (9, 9), "phone": (7, 20)}
 
 
@@ -72,6 +73,8 @@ class Fields:
             name_start, name_end, separator = _locate_name(data, after_edge(data, start), end)
             if not separator or data.endswith(b"[private:", 0, name_start):
                 continue
+            if data.startswith((b"::", b"== "), separator.start(2)):  # a path in Rust or C++, or a comparison
+                continue
             if separator[2] == b">" and not data.endswith(b"<", 0, name_start):  # not an XML element
                 continue
             name = decode(data[name_start:name_end])
@@ -83,7 +86,9 @@ class Fields:
             for hit in _values(data, separator, name, kind):
                 if not search_inside:
                     done = hit.end
-                if _is_plausible(hit, name) and not _reads_as_code(data, name_start, separator, hit):
+                if not _is_plausible(hit, name) or _reads_as_code(data, name_start, separator, hit):
+                    continue
+                if not passwords.is_own_account(data, hit.start, name, hit.value):
                     yield hit
 
     def _kind(self, name: str) -> str | None:
@@ -139,8 +144,8 @@ def _values(data: bytes, separator: re.Match[bytes], name: str, kind: str) -> It
         yield from _json_values(data, start, quote, kind, everything=kind not in names.ENDINGS)
         return
     if opening := _OPENING.match(data, start):
-        # In JSON this quote may close a string that ends in "password:".
-        if not _CLOSES.match(data, opening.end()):
+        # In JSON and in source code, this quote may close a string that ends in "password:".
+        if not _CLOSES.match(data, opening.end()) and not _AFTER_STRING.match(data, opening.end()):
             hit = _quoted_string(data, opening.end(), opening[0], kind)
             hit.quote = None
             yield hit
@@ -163,7 +168,7 @@ def _is_plausible(hit: Hit, name: str) -> bool:
     value = hit.value
     if not value.strip("*•@ ") or (len(value) < 12 and encode(value.lower()) in _NOT_VALUES):
         return False
-    if hit.kind == "secret" and not could_be_secret(value, name):
+    if hit.kind == "secret" and not passwords.could_be_secret(value, name):
         return False
     if limits := _DIGIT_COUNTS.get(hit.kind):
         digits = sum(map(str.isdigit, value))
@@ -177,23 +182,11 @@ def _is_plausible(hit: Hit, name: str) -> bool:
     return True
 
 
-def could_be_secret(value: str, name: str) -> bool:
-    """Return False for a version range, a relative path, a template, or a value that only repeats its field's name."""
-    if _VERSION_RANGE.fullmatch(value) or _PATH_OR_TEMPLATE.fullmatch(value):
-        return False
-    value_words, name_words = words(value), words(name)
-    if value.lower() in name_words[:-1]:  # as in `POSTGRES_PASSWORD: postgres`
-        return False
-    # As in `"jwt": "JWT"` and `ACCESS_TOKEN = "access_token"`. But `password` is a password that people do choose.
-    is_plain = _WORDS_ONLY.fullmatch(value) is not None and "passw" not in name.lower()
-    return not (
-        is_plain and value_words and value_words[-1:] == name_words[-1:] and len(value_words) <= len(name_words)
-    )
-
-
 def _reads_as_code(data: bytes, name_start: int, separator: re.Match[bytes], hit: Hit) -> bool:
     """Return whether an unquoted value is a variable or an expression, as in `this.token = next` or `f(token=t)`."""
     if hit.kind != "secret" or hit.start != separator.end() or hit.quote is not None:
+        return False
+    if passwords.is_generated(data[hit.start : hit.end]):
         return False
     if _EXPRESSION.match(hit.value):
         return True
@@ -202,6 +195,9 @@ def _reads_as_code(data: bytes, name_start: int, separator: re.Match[bytes], hit
     name = data[name_start : separator.start()]
     following = data[hit.end : hit.end + 1]
     if separator[0].startswith(b" ") and not name.isupper() and b"passw" not in name.lower():
+        return True
+    is_snake_case = "_" in hit.value and hit.value.islower() and name.islower()
+    if is_snake_case and words(decode(name))[-1] in words(hit.value)[1:]:  # as in `token=reset_token`
         return True
     if following in (b",", b";", b")", b"}") and len(words(hit.value)) > 1:
         return True
@@ -221,6 +217,10 @@ def _unquoted_value(data: bytes, at: int, name: str, kind: str, *, is_assignment
             return found.span()
     scheme = SCHEME.match(data, at)
     start = scheme.end() if scheme else at
+    word = _WHOLE_WORD.match(data, start, start + _MAX_GENERATED)
+    if word and "passw" in lowered and len(word[0]) < _MAX_GENERATED and passwords.is_generated(word[0]):
+        is_in_brackets = word[0].endswith(b")") and b"(" not in word[0] and b"(" in data[max(0, at - 80) : at]
+        return start, start + len(word[0].rstrip(b".}:)]" if is_in_brackets else b".}:"))
     found = _BARE.match(data, start, start + _MAX_UNQUOTED)
     if not found:
         return None

@@ -7,10 +7,13 @@ import re
 from collections.abc import Iterator
 
 from calltape_proxy.plugins.kinds import Detector
+from calltape_proxy.privacy.numbers import ends_header
 from calltape_proxy.privacy.terms import PROSE, has_cjk
-from calltape_proxy.values.byte_regex import EDGE, LazyPattern, Span, alternatives
+from calltape_proxy.values.byte_regex import EDGE, LazyPattern, Span, after_edge, alternatives
 
 _BRACKETED_EMAIL = LazyPattern(rb"<(?:[\w.+-]+@|\[private:email)")
+# Before a quote, the word is a key, and its value is read as a field's.
+_AFTER_WORD = rb"(?:[ :#.\n\xef]|\\n)"
 _IN_PATH_OR_CODE = (b"/", b"+", b"_", b"-", b".")
 
 
@@ -22,7 +25,7 @@ class _Mention:
         latin = alternatives(letters for term, letters in spelled.items() if not has_cjk(term))
         cjk = alternatives(letters for term, letters in spelled.items() if has_cjk(term))
         self._words = LazyPattern(rb"%b(?i:%b)|%b" % (EDGE, latin, cjk))
-        self.detector = Detector(kind, rb"%b(?i:%b)[ :#.\\\n\xef]|%b" % (EDGE, latin, cjk), self._spans)
+        self.detector = Detector(kind, rb"%b(?i:%b)%b|%b" % (EDGE, latin, _AFTER_WORD, cjk), self._spans)
 
     def _spans(self, data: bytes) -> Iterator[Span]:
         from calltape_proxy.privacy.announced import value_after
@@ -30,6 +33,8 @@ class _Mention:
         for start, end in self._words.spans(data):
             is_part_of_word = data[end - 1 : end].isalnum() and data[end : end + 1].isalnum()
             if is_part_of_word or data.endswith(_IN_PATH_OR_CODE, 0, start):
+                continue
+            if ends_header(data, after_edge(data, start)):
                 continue
             if span := value_after(data, end, self.detector.name):
                 yield span

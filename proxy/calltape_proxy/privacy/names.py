@@ -32,6 +32,7 @@ _NOT_SECRET = lazy_compile(
     r"|scroll|forward|backward|idempotency|request|cancellation|change|max|min|per|start|starting|end|stop|first|last"
     r"|eos|bos|pad|unk)token$|(?:first|second|last|boarding|day|render|map|drop)p(?:ass|in)$"
 )
+_IDENTITY_CARD = lazy_compile(r"\b(?:id|identity) ?card ?n")
 _ID_WORD = lazy_compile(
     "ids?|[ug]uid|cursor|offset|time(?:stamp)?|ts|at|date|created|updated|modified|expires|[mn]s|seq(?:uence)?"
     "|version|etag|sha|hash|size|bytes|count|total|amount|token|marker|isbn|ean|upc|gtin|sku"
@@ -74,7 +75,7 @@ def field_kind(name: str) -> str | None:
     while parts and parts[-1].isdigit():
         parts.pop()
     joined = "".join(parts)
-    if not joined or _NOT_SECRET.search(joined):
+    if not joined or _NOT_SECRET.search(joined) or _IDENTITY_CARD.search(" ".join(parts)):
         return None
     for kind, endings in _ENDINGS:
         if joined.endswith(endings):

@@ -44,12 +44,22 @@ _PHONE_WORDS = (
 _LOOSE = rb"\(?[0-9](?:[ .()-]{0,2}[0-9]){6,14}\b"
 LABELLED_PHONE = LazyPattern(EDGE + _PHONE_WORDS + rb"\b(?:[ :#.,?'-]|\\+n|\n|[A-Za-z]){1,32}" + _LOOSE)
 LABELLED_PHONE_HINT = EDGE + _PHONE_WORDS + rb"\b(?:[ :#.,?'-]|\\+n|\n|[A-Za-z])+\(?[0-9][0-9 .()-]{6}"
+_LAST_WORD = lazy_compile(rb"[\w\x80-\xff]{1,32}+(?:[\r\n]|\\+[rn])")
 _LOOSE_END = lazy_compile(rb"\(?[0-9][0-9 .()-]*\Z")
 _DATE = lazy_compile(
     rb"(?:19|20)[0-9]{2}([.-])[01]?[0-9]\1[0-3]?[0-9]\b|[0-3]?[0-9]([ .-])[0-3]?[0-9]\2(?:19|20)[0-9]{2}\b"
 )
 _NOT_A_PHONE = lazy_compile(rb"[0-9]+\.[0-9]+|1[0-9]{9}(?:[0-9]{3})?|[0-9]{1,3}(?:\.[0-9]{1,3}){3}")
 _OTHER_LABEL = lazy_compile(rb"(?i)\b(?:id|order|ticket|took|returned|failed|code|ref|reference)\b")
+CODE_LABEL = (
+    rb"(?i:sku|part|order|invoice|tracking|serial|model|item|product|article|batch|lot|isbn|barcode|mpn|catalog)"
+    rb"(?i:[ _-]?(?:no\.?|number|num|nr|id|code|ref))?"
+)
+"""The name of a number that is often grouped as a phone's is."""
+_CODE_BEFORE = lazy_compile(
+    rb"""(?:(?:(?<![A-Za-z])|(?<=[a-z])(?=[A-Z]))%b[\\"' :=#>*]++|\b(?!(?i:tel|fax|ph|mob)-)[A-Z]{1,4}-)\Z"""
+    % CODE_LABEL
+)
 _LOCAL = rb"(?:1[3-9][0-9][ -]?[0-9]{4}[ -]?[0-9]{4}|0[1-9][0-9]{7,9}|0[1-9][0-9]{0,2}[ -][0-9]{3,4}[ -]?[0-9]{3,4})\b"
 _CJK = rb"[\xe3-\xed\xef][\x80-\xbf]{2}"
 LOCAL_PHONE = LazyPattern(EDGE + _LOCAL)
@@ -188,11 +198,18 @@ def phones(data: bytes) -> Iterator[Span]:
             length = _international_length(text)
             if length and not previous.isdigit():
                 yield start, start + length
+        elif _is_code(data, start):
+            continue
         elif text.startswith(b"0") and not text.startswith(b"001"):
             if previous not in (b"-", b":") and _is_national_number(text):
                 yield start, end
         else:
             yield start, end
+
+
+def _is_code(data: bytes, start: int) -> bool:
+    """Return whether digits in a phone's grouping end a longer code, or follow a word such as SKU."""
+    return _CODE_BEFORE.search(data[max(0, start - 32) : start]) is not None
 
 
 def _is_national_number(text: bytes) -> bool:
@@ -223,8 +240,15 @@ def labelled_phones(data: bytes) -> Iterator[Span]:
         found = _LOOSE_END.search(data, start, end)
         if not found or not could_be_phone(found[0]) or _JOINED_AFTER.match(data, end):
             continue
-        if not _OTHER_LABEL.search(data, start, end) and not data.endswith(b"/", 0, start):
+        if ends_header(data, after_edge(data, start)):
+            continue
+        if not _OTHER_LABEL.search(data, start, end) and not data.endswith((b"/", b"-"), 0, start):
             yield found.span()
+
+
+def ends_header(data: bytes, word: int) -> bool:
+    """Return whether the word that starts here names a table's last column. What follows is in the first."""
+    return data.endswith((b",", b";", b"\t", b"\\t"), 0, word) and _LAST_WORD.match(data, word) is not None
 
 
 def could_be_phone(text: bytes) -> bool:

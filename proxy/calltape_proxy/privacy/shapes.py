@@ -12,6 +12,7 @@ from calltape_proxy.values.byte_regex import Span
 from calltape_proxy.values.lazy_regex import lazy_compile
 
 _NOT_IN_NAME = lazy_compile(r"""[0-9_/\\@<>{}\[\]=:;|$%#*+!?&\n\t，。：；、]|\w\(|\.[a-z]{2,4}$|^\W""")
+_NUMBER_AFTER_WORD = lazy_compile(r"(?<=[a-z]{2})\d{1,4}\b")
 _NAME_WORD = lazy_compile(r"""[^\s0-9_/\\@<>{}\[\]()=:;,|"`$%#*+!?&，。：；、（）「」]++""")
 _MESSAGE = lazy_compile(
     r"(?i)\b(?:this field|is required|must (?:be|not)|may not|cannot be|invalid|not provided|e\.g\.)"
@@ -32,6 +33,7 @@ DATE = (
 )
 _DATE = lazy_compile(DATE)
 _EPOCH = lazy_compile(r"-?\d{8,13}")
+_OTHER_DATE = lazy_compile(r"(?=(?:\D*+\d){3})(?![0\W]*\Z)(?!\d+\Z)[\w ,./:()+-]{5,40}")
 IDENTIFIER = (
     r"(?:[A-Z]{1,4}[ -]?)?[A-Za-z]{0,6}\d[A-Za-z\d]*+"
     r"(?:[./-][A-Z\d]++| \d++[A-Z\d]*+| [A-Z](?![\w']| [a-z]))*+(?:\([\dA]\))?"
@@ -56,7 +58,10 @@ def name(text: str, open_ended: bool) -> Span | None:
     """Return the span of a value that can be a person's name, or a part of one."""
     if open_ended:
         text = text[: _end_of_name(text)]
-    if not 0 < len(text) <= 80 or _NOT_IN_NAME.search(text) or is_blank(text):
+        if text[:1].islower() and " " not in text:  # a variable
+            return None
+    letters = _NUMBER_AFTER_WORD.sub("", text) if " " in text and text.istitle() else text
+    if not 0 < len(text) <= 80 or _NOT_IN_NAME.search(letters) or is_blank(text):
         return None
     parts = text.split()
     plain_words = [word for word in parts if word.islower() and word not in VALUES["particles"]]
@@ -147,7 +152,7 @@ def address(text: str, open_ended: bool) -> Span | None:
         return None
     if any(map(str.isdigit, text)):
         return span if not open_ended or not text.islower() or text[0].isdigit() else None
-    capitalised = sum(word[0].isupper() for word in parts)
+    capitalised = sum(word[0].isalpha() and not word[0].islower() for word in parts)
     return span if capitalised >= 2 and capitalised * 2 >= len(parts) and len(parts) >= 3 else None
 
 
@@ -165,8 +170,10 @@ def address_end(text: str, end: int) -> int:
 
 
 def birth_date(text: str, open_ended: bool) -> Span | None:
-    """Return the span of a date, without any time of day."""
+    """Return the span of a date, without any time of day, or of a whole field that may be one in a rarer format."""
     found = _EPOCH.fullmatch(text) or _DATE.match(text)
+    if not found and not open_ended and not _MESSAGE.search(text):
+        found = _OTHER_DATE.fullmatch(text)
     return found.span() if found else None
 
 

@@ -1,8 +1,11 @@
 """Finds the values that a field, column, tag or label marks as personal or secret, in any layout."""
 
 from collections.abc import Iterator, Sequence
+from urllib.parse import unquote
 
-from calltape_proxy.privacy import names, phrases, shapes, vocabulary
+from msgspec.structs import replace
+
+from calltape_proxy.privacy import names, passwords, phrases, shapes, vocabulary
 from calltape_proxy.privacy.context import Column, Context
 from calltape_proxy.privacy.hits import FIELD, Hit
 from calltape_proxy.privacy.nesting import RecordSearch
@@ -12,8 +15,15 @@ from calltape_proxy.values.cells import Cell, Table, by_column, is_header_key
 from calltape_proxy.values.lazy_regex import lazy_compile
 
 _EMAIL = lazy_compile(r"[^\s@]{1,64}@[\w.-]+\.\w+|\[private:\w*email[\w:]*\]")
-_DECORATED = lazy_compile(r"""(?:\*\*:?|：|\| |\]: |name=["'][\w-]+["']>|<[Vv]alue>) *`?\Z""")
+_DECORATED = lazy_compile(
+    r"""(?:\*\*:?|：|】|\] ?=>?|%5[Dd]=|</\w+>:?|\| |\]: |name=["'][\w-]+["']>|<[Vv]alue>| value=["']"""
+    r"""|["'], ?["']|[{,]\s*["']?\d+["']?: ?["']) *`?\Z"""
+)
 _US_SSN = lazy_compile(r"\d{3}[ -]?\d\d[ -]?\d{4}")
+_CAPTION = lazy_compile(r"[^\s\d\[:]++(?: [^\s\d]++){0,2}")
+_PERCENT_ESCAPE = lazy_compile(r"%[2-9A-Fa-f][0-9A-Fa-f]")
+_ENCODED_WORD = lazy_compile(r"(?i)=\?utf-8\?[bq]\?[^?]*+\?=")
+_ROLES_WITH_DIGITS = ("address", "phone", "birth_date", "national_id", "passport")
 _VOTING_KINDS = ("name", "address")
 _MIN_ROWS_TO_VOTE = 3
 
@@ -34,7 +44,7 @@ class Structure(RecordSearch):
         subject = vocabulary.subject((label,))
         if not subject:
             return inherited
-        return vocabulary.read(subject).role not in ("", "thing")
+        return vocabulary.read(subject).role not in ("", "thing", "agent", "account")
 
     def is_header(self, labels: tuple[str, ...]) -> bool:
         return any(map(self._context.is_sensitive, labels))
@@ -43,7 +53,7 @@ class Structure(RecordSearch):
         first = table.rows[0][: len(table.header)]
         emails = tuple(index for index, cell in enumerate(first) if _is_email(cell.text))
         columns = self._context.columns(table.header, table.parents, emails)
-        if not columns or self._is_list_of_pairs(table):
+        if not columns or self._is_list_of_pairs(table) or _holds_captions(table, columns):
             return
         rows = [_fitted(row, len(table.header), columns, text) for row in table.rows]
         cells_by_column = by_column(rows)
@@ -51,8 +61,10 @@ class Structure(RecordSearch):
             cells = cells_by_column[column.position] if column.position < len(cells_by_column) else []
             if column.role == "any_name" and not table.is_tabular and _is_handle(cells[0], first):
                 continue
-            if table.is_tabular or not _is_plain_secret_field(table.header[column.position], column, cells[0], text):
-                yield from _in_column(column, cells, text)
+            label = table.header[column.position]
+            if column.kind == "secret" and not table.is_tabular and not _holds_secret(label, cells[0], text):
+                continue
+            yield from _in_column(column, cells, text)
         yield from _full_names(columns, rows)
 
     def _is_list_of_pairs(self, table: Table) -> bool:
@@ -80,11 +92,22 @@ def _full_names(columns: list[Column], rows: list[list[Cell]]) -> Iterator[Hit]:
                 yield Hit(0, 0, FIELD, "name", full_name)
 
 
-def _is_plain_secret_field(label: str, column: Column, cell: Cell, text: str) -> bool:
-    """Return whether this is for fields.py to judge, which can tell a secret from code, a count or a status."""
-    if column.kind != "secret" or names.field_kind(label) != "secret":
+def _holds_secret(label: str, cell: Cell, text: str) -> bool:
+    """A plain field with an English name is left to fields.py, which can tell a secret from code or a status."""
+    if names.field_kind(label) == "secret" and not _DECORATED.search(text, max(0, cell.start - 24), cell.start):
         return False
-    return not _DECORATED.search(text, max(0, cell.start - 24), cell.start)
+    return passwords.could_be_secret(cell.text, label)
+
+
+def _holds_captions(table: Table, columns: list[Column]) -> bool:
+    """Return whether a record translates a form's labels: its address and its phone or birth date are just words."""
+    if table.is_tabular:
+        return False
+    row = table.rows[0]
+    needs_digits = [row[column.position].text for column in columns if column.role in _ROLES_WITH_DIGITS]
+    if not all(map(_CAPTION.fullmatch, needs_digits)):
+        return False
+    return len({text for text in needs_digits if " " not in text and not shapes.is_blank(text)}) >= 2
 
 
 def _is_handle(name: Cell, row: list[Cell]) -> bool:
@@ -119,6 +142,8 @@ def _in_column(column: Column, cells: list[Cell], text: str) -> Iterator[Hit]:
     for cell in cells:
         if not cell.text or (cell.text.startswith(OPENING) and cell.text.endswith("]")):
             continue
+        if column.kind != "secret":
+            cell = _decoded(cell)
         spans = column.shape(cell.text, cell.open_ended)
         if spans:
             fitting += 1
@@ -129,6 +154,18 @@ def _in_column(column: Column, cells: list[Cell], text: str) -> Iterator[Hit]:
     if column.kind in _VOTING_KINDS and fitting >= max(_MIN_ROWS_TO_VOTE, 2 * len(unfit)):
         for cell in unfit:
             yield _hit(column, cell, 0, len(cell.text), text)
+
+
+def _decoded(cell: Cell) -> Cell:
+    """Return the cell as it reads, if it is encoded as a header's value is: in percent escapes, or as in RFC 2047."""
+    text = cell.text
+    if "%" in text and " " not in text and _PERCENT_ESCAPE.search(text):
+        return replace(cell, text=unquote(text), open_ended=False)
+    if text.startswith("=?") and _ENCODED_WORD.fullmatch(text):
+        from email.headerregistry import HeaderRegistry
+
+        return replace(cell, text=str(HeaderRegistry()("subject", text)), open_ended=False)
+    return cell
 
 
 def _hit(column: Column, cell: Cell, start: int, end: int, text: str) -> Hit:

@@ -8,27 +8,40 @@ from functools import cache, cached_property, lru_cache
 from calltape_proxy.privacy import names
 from calltape_proxy.privacy.hits import splice
 from calltape_proxy.privacy.terms import FIELDS, has_cjk
-from calltape_proxy.values.byte_regex import LazyPattern, PatternSet, alternatives
+from calltape_proxy.values.byte_regex import LazyPattern, PatternSet, Span, alternatives
 from calltape_proxy.values.lazy_regex import lazy_compile
 
-_STRONG, _WEAK, _SIGN, _OPENING, _OTHER_LETTERS = range(5)
+_STRONG, _WEAK, _SIGN, _OPENING, _OTHER_LETTERS, _AGENT, _CAPITALISED_PAIR, _PAIR_OR_HEADER = range(8)
 _STRONG_ROLES = (
     *("name", "given_name", "family_name", "address", "street", "birth_date", "national_id", "ssn", "passport"),
     *("bank_account", "coordinate", "short_coordinate", "health", "phone", "card", "secret"),
+    "bank_code",
 )
 _GAP = rb"[ _.'-]?"
-_DELIMITER = rb"""[*`.]*(?:[\\"',;|=:>()\t\r\n\xe2\xef]| [ |=:(\xe2\r\n\\]| \w+=| ?<[/Tt]|&[\w%.\[\]]+[=;])"""
+_DELIMITER = (
+    rb"""[*`.]*(?:[\\"',;|=:>()\t\r\n\xe2\xef]| [ |=:(\xe2\r\n\\]| \w+=| ?<[/Tt]|&[\w%.\[\]]+[=;]"""
+    rb"|\] ?=|%5D=|\xe3\x80\x91| ?\.\.\.| - )"
+)
 # Each of these also admits the next column of a table, whose values are on other lines.
-_THEN_COORDINATES = rb"""(?:[\\"' ]*[:=>\xef][\x80-\xbf\\"'\[({ \nn-]*[0-9]+\.| *[,|\t]|\\+[nt"],)"""
-_THEN_NAME = rb"""(?:[*\\"']* ?[:=>][*\\"' ]*(?:[A-Z\x80-\xff]|\\u)|[,;\t\xef][^ ]| +[|\xe2]|\\+uff1a)"""
+_THEN_COORDINATES = rb"""(?:[\\"' ]*[:=>\xef][\x80-\xbf\\"'\[({ \nnPOINT-]*[0-9]+\.| *[,|\t]|\\+[nt"],)"""
+_THEN_NAME = rb"""(?:[*\\"']* ?[:=>][*\\"' \[]*(?:[A-Z\x80-\xff]|\\u)|[,;\t\xef][^ ]| +[|\xe2]|\\+uff1a)"""
 _PLURAL = rb"(?i:e?[ns])?"
 _WRAPPER = rb"(?:_?(?i:info|details|list|data))?"
 _THEN_RECORD = rb"""(?:[\\"']*(?::|\xef..) *(?:[\[{\r\n]|\\+[rn])|>| \w+=| ?\()"""
 # A label that is a value, as in a list of columns, is about what stands in other objects.
 _ENDS_VALUE = rb"""\\*["'](?:\s|\\+[nrt])*[,}\]]"""
+# Without such a key, a member's value that ends in a term, as `"title": "iPhone"` does, labels nothing.
+_PAIR_OR_HEADER_KEY = rb"""(?i:val(?:ue)?|answer|cols|headers?|fields|keys|row_?type|column\w*)\\*["']:"""
+_ENDS_MEMBER = lazy_compile(rb'\\*+"\]?(?:,(?:\s|\\++[nt])*+\\*+"\w++\\*+":|(?:\s|\\++[nt])*+\})')
+# Between the commas of a header there are at most three words.
+_CLAUSE_BEFORE = lazy_compile(rb"[A-Za-z](?: [a-z]++){3}\Z")
+_CLAUSE_AFTER = lazy_compile(rb",(?: [a-z]++){4}")
 # A whole object. From its second level on, this matches more than that.
 _OBJECT = rb"\{(?:[^{}]|\{(?s:.*)\})*\}"
 _ACCENTED_OR_CJK = rb"[\xc3-\xc5\xcc\xe3-\xe9]|\\u(?:0[01]|[3-9])"
+_TWO_CAPITALISED = rb"[a-z\x80-\xbf] [A-Z\xc3][a-z\x80-\xbf]"
+# A label at the head of a column, and not before its value.
+_IN_HEADER = rb"(?:[*`]*(?:[,;|\t\r\n\xe2\xef]| [ |\xe2]|\\+[nrt]))"
 _PARTS_OF_NAME = rb"""(?i:name)[\\"']*: ?[\[{][\[{\\"' \nn]*(?i:first|given|family|last)"""
 _EMAIL_IN_ROW = rb"""["'], ?\\*["'][\w.+-]+@[\w.-]+\\*["'][,)\]]"""
 # Shorter terms end too many other words, as `rue` ends `true`.
@@ -48,7 +61,7 @@ class Triggers:
         self._patterns = _patterns(self._configured, ascii_only=all(map(str.isascii, configured)))
 
     def marks(self, data: bytes) -> list[int]:
-        """Return a position in each personal label. Where `name` or the like occurs, signs of a person count too."""
+        """Return a position in each personal label. Where `name` occurs, signs of a person and common names count."""
         if len(data) > _STRIDE:
             data = _without_base64(data)
         # Every session starts with this, which would otherwise read as the opening of a customer's record.
@@ -60,13 +73,16 @@ class Triggers:
         if patterns.ascii_only and _OTHER_LETTERS in present:
             patterns = self._patterns = _patterns(self._configured, ascii_only=False)
             present = patterns.kinds_of_label.present(data)
+        spans: list[Span] = []
+        if _STRONG in present:
+            spans += patterns.strong.spans(data)
         if _WEAK in present and patterns.has_context(data, present):
-            pattern = patterns.strong_or_context
-        elif _STRONG in present:
-            pattern = patterns.strong
-        else:
-            return []
-        return [_start_of_character(data, start + 1) for start, _ in pattern.spans(data)]
+            spans += patterns.context.spans(data)
+        has_pairs = _PAIR_OR_HEADER in present
+        starts = [start + 1 for start, end in spans if _may_be_label(data, end - 1, has_pairs=has_pairs)]
+        if (_CAPITALISED_PAIR in present or _OTHER_LETTERS in present) and (_WEAK in present or _AGENT in present):
+            starts += patterns.common_names(data)
+        return [_start_of_character(data, start) for start in sorted(starts)]
 
 
 class _Patterns:
@@ -84,29 +100,49 @@ class _Patterns:
         people = spell.labels(_terms("person"))
         any_name = spell.labels(_terms("any_name"))
         places = spell.labels(_terms("place"))
-        qualifiers = spell.any_of(_terms("person", "purpose", "numbering"))
+        qualifiers = spell.any_of([*_terms("person", "purpose", "numbering"), "name"])
         fillers = rb"(?:%b%b)*%b" % (_GAP, spell.any_of(_FILLERS), _GAP)
         personal = [
-            spell.labels([*_terms(*_STRONG_ROLES), *spaced]) + rb"(?:%b%b|%b[0-9])*" % (fillers, qualifiers, _GAP),
+            spell.labels([*_terms(*_STRONG_ROLES), *spaced]) + rb"(?:%b%b|%b[0-9]|__c)*" % (fillers, qualifiers, _GAP),
             any_name + fillers + spell.any_of(_terms("person")),  # as in `nom du client`
         ]
         then_name_label = rb"(?i:e?n|s)?" + _GAP + spell.any_of(_terms("any_name")) + _DELIMITER  # as in `user_name`
         strong = [
             b"(?:%b)%b" % (b"|".join(personal), _DELIMITER),
             places + _THEN_COORDINATES,
-            b"%b(?:%b|%b)" % (people, _THEN_NAME, then_name_label),
+            b"%b(?:s?%b|%b)" % (people, _THEN_NAME, then_name_label),
             _PARTS_OF_NAME,
             _EMAIL_IN_ROW,
         ]
-        self._weak_label = spell.labels(_terms("any_name", "place", "condition"))
+        self._weak_label = spell.labels(_terms("any_name", "place", "condition", "document"))
         self._sign_label = spell.labels(_terms("email", "trait"))
         self._sign = rb"""(?:%b%b|(?i:contact|login)[\\"': ]+[\w.+-]+@)""" % (self._sign_label, _DELIMITER)
         self._opening = people + _PLURAL + _WRAPPER + _THEN_RECORD
+        agents = spell.labels(_terms("agent"))
         self.kinds_of_label = PatternSet(
-            [b"|".join(strong), self._weak_label + _DELIMITER, self._sign, self._opening, _ACCENTED_OR_CJK]
+            [
+                b"|".join(strong),
+                self._weak_label + _DELIMITER,
+                self._sign,
+                self._opening,
+                _ACCENTED_OR_CJK,
+                agents + _DELIMITER,
+                _TWO_CAPITALISED,
+                _PAIR_OR_HEADER_KEY,
+            ]
         )
+        self._heading = LazyPattern(b"(?:%b|%b)%b" % (any_name, agents, _IN_HEADER))
         self.strong = LazyPattern(b"|".join(strong))
-        self.strong_or_context = LazyPattern(b"|".join([*strong, self._sign, self._opening]))
+        self.context = LazyPattern(b"%b|%b" % (self._sign, self._opening))
+
+    def common_names(self, data: bytes) -> list[int]:
+        """Return a position in each common name, and if there is one, in each header of a column of names."""
+        from calltape_proxy.privacy import common_names
+
+        found = common_names.marks(data)
+        if found:
+            found += [start + 1 for start, _ in self._heading.spans(data)]
+        return found
 
     def has_context(self, data: bytes, present: list[int]) -> bool:
         """Return False if no weak label in the data can be in a person's record."""
@@ -138,6 +174,16 @@ def _patterns(configured: tuple[str, ...], *, ascii_only: bool) -> _Patterns:
     return _Patterns(configured, ascii_only)
 
 
+def _may_be_label(data: bytes, delimiter: int, *, has_pairs: bool) -> bool:
+    """Return False if the term before this delimiter only ends a clause or a value."""
+    if data.startswith(b", ", delimiter):
+        is_after_clause = _CLAUSE_BEFORE.search(data, max(0, delimiter - 48), delimiter)
+        return not (is_after_clause or _CLAUSE_AFTER.match(data, delimiter))
+    if data.startswith(b"'s ", delimiter):
+        return False
+    return has_pairs or not _ENDS_MEMBER.match(data, delimiter)
+
+
 def _start_of_character(data: bytes, position: int) -> int:
     while position < len(data) and 0x80 <= data[position] < 0xC0:
         position += 1
@@ -160,6 +206,13 @@ def _terms(*roles: str) -> list[str]:
     return [term for role in roles for term in FIELDS[role]]
 
 
+def _is_short(term: str) -> bool:
+    """The words such as `le` in `né le` may be left out, so they do not count."""
+    first, *others = term.split()
+    required = first + "".join(word for word in others if word not in _FILLERS)
+    return len(required) < _MIN_UNBOUNDED_TERM and not has_cjk(term)
+
+
 class _Speller:
     """Writes the patterns for terms. With `ascii_only`, it leaves out the spellings that have other letters."""
 
@@ -170,11 +223,12 @@ class _Speller:
     def labels(self, terms: Iterable[str]) -> bytes:
         """Return a pattern for the end of a label that is one of the terms."""
         terms = set(terms)
-        short = {term for term in terms if term.isascii() and len(term) < _MIN_UNBOUNDED_TERM}
+        short = {term for term in terms if _is_short(term)}
         if not short:
             return self.any_of(terms)
-        capitalised = alternatives([term[0].upper().encode(), *self._term(term)[1:]] for term in short)
-        after_break = rb"(?:\A|[^A-Za-z0-9]|\\n|\\\\t)" + self.any_of(short)
+        initials = {term: unicodedata.normalize("NFD", term)[0].upper().encode() for term in short}
+        capitalised = alternatives([initial, *self._term(term)[1:]] for term, initial in initials.items())
+        after_break = rb"(?:\A|[^A-Za-z0-9]|\\n|\\\\t|%5B)" + self.any_of(short)
         return b"(?:%b|%b|[a-z]%b)" % (self.any_of(terms - short), after_break, capitalised)
 
     def any_of(self, terms: Iterable[str]) -> bytes:

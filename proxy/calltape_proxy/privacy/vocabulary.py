@@ -69,7 +69,7 @@ def read(label: str) -> Label:
 def _by_ending(parts: list[str]) -> Label | None:
     for index in range(len(parts)):
         if role := _role("".join(parts[index:])):
-            if role in ("person", "thing") and (head := _by_start(parts)):  # as in `nombre_cliente`
+            if role in ("person", "thing", "agent", "account") and (head := _by_start(parts)):  # as in `nombre_cliente`
                 return head
             found = _qualified(role, parts[:index])
             # An abbreviation such as `nss` or `rg` means other things after other words.
@@ -77,7 +77,7 @@ def _by_ending(parts: list[str]) -> Label | None:
             if (
                 is_abbreviation
                 and found.owner in ("other", "thing")
-                and role in ("national_id", "bank_account", "street")
+                and role in ("national_id", "document", "bank_account", "street", "health")
             ):
                 return Label()
             return found
@@ -87,7 +87,9 @@ def _by_ending(parts: list[str]) -> Label | None:
 def _by_start(parts: list[str]) -> Label | None:
     for index in range(len(parts) - 1, 0, -1):
         role, rest = _role("".join(parts[:index])), "".join(parts[index:])
-        if role not in ("", "person", "thing", "trait") and (rest in _PURPOSES or _singular(rest) in _PEOPLE | _THINGS):
+        if role not in ("", "person", "thing", "trait", "agent", "account") and (
+            rest in _PURPOSES or _singular(rest) in _PEOPLE | _THINGS
+        ):
             found = _qualified(role, parts[index:])
             # In `address_type` and `diagnosis_model`, the last word is what the value is.
             return found if found.owner != "thing" or role == "any_name" else None
@@ -97,7 +99,7 @@ def _by_start(parts: list[str]) -> Label | None:
 def _in_compound(parts: list[str]) -> Label:
     last = parts[-1] if parts else ""
     for index in range(2, len(last) - 3):
-        if role := _role(last[index:]):
+        if (role := _role(last[index:])) and role not in ("agent", "account"):
             found = _qualified(role, [*parts[:-1], last[:index]])
             if found.owner != "other" or len(last) - index >= _MIN_COMPOUND_TERM:
                 return found

@@ -102,6 +102,9 @@ def flatten(root: Group) -> Iterator[Table]:
                 cells.append(item)
                 continue
             children.append((label, item))
+            if not label and len(group.items) > 1 and (pair := _two_items(item)):
+                labels.append(pair[0])
+                cells.append(pair[1])
             if label and (listed := _unlabelled_cells(item)):
                 labels += [label] * len(listed)
                 cells += listed
@@ -162,11 +165,11 @@ def _unwrapped(item: Cell | Group) -> Cell | Group:
 
 
 def _unlabelled_cells(group: Group) -> list[Cell]:
-    """Return the items of a plain list of values, or nothing for any other group."""
+    """Return the items of a list of values, or of an object of numbered ones, or nothing for any other group."""
     cells = []
     for label, wrapped in group.items:
         item = _unwrapped(wrapped)
-        if label or not isinstance(item, Cell):
+        if (label and not label.isdigit()) or not isinstance(item, Cell):
             return []
         cells.append(item)
     return cells
@@ -187,6 +190,38 @@ def _pair(group: Group) -> tuple[str, Cell] | None:
     if key is None or value is None:
         return None
     return key.text, value
+
+
+def _two_items(group: Group) -> tuple[str, Cell] | None:
+    """Read `("dob", "1990-01-02")` as a label and its value."""
+    cells = _unlabelled_cells(group) if len(group.items) == 2 else []
+    if not cells or not is_label(cells[0].text):
+        return None
+    label, value = cells
+    is_header = is_label(value.text) and _style(label.text) == _style(value.text)
+    return None if is_header else (label.text, value)
+
+
+def _style(text: str) -> tuple[bool, bool, bool]:
+    """The names of a table's columns are written alike."""
+    return text[:1].isupper(), text[:1].islower(), any(map(str.isdigit, text))
+
+
+def rows_under(header: Group, literal: Group) -> Table | None:
+    """Read a literal as a row, or a list of rows, under the names in one before it. Return None if it is neither."""
+    names = tuple(cell.text for cell in _unlabelled_cells(header))
+    rows = [item for _, item in literal.items if isinstance(item, Group)]
+    if len(rows) < len(literal.items):
+        rows = [literal]
+    if len(names) < 2 or not rows or len(rows[0].items) != len(names):
+        return None
+    return Table(names, _rows(rows, len(names)))
+
+
+def is_header_literal(group: Group) -> bool:
+    """Return whether a literal is a list of what could be the names of columns."""
+    cells = _unlabelled_cells(group)
+    return bool(cells) and all(cell.quote and is_label(cell.text) for cell in cells)
 
 
 def _tables_of_rows(children: list[tuple[str, Group]], parents: tuple[str, ...]) -> Iterator[Table]:
@@ -244,7 +279,7 @@ def _rows(groups: list[Group], width: int) -> list[list[Cell]]:
     rows = []
     blank = Cell("", 0, 0)
     for group in map(_row, groups):
-        if len(group.items) <= width and not any(label for label, _ in group.items):
+        if len(group.items) <= width and all(not label or label.isdigit() for label, _ in group.items):
             items = [_unwrapped(item) for _, item in group.items]
             rows.append([item if isinstance(item, Cell) else blank for item in items])
             for index, item in enumerate(items[:_MAX_LIST_COLUMN]):

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Iterator
-from urllib.parse import unquote_plus
+from urllib.parse import unquote, unquote_plus
 
 from calltape_proxy.values.cells import Cell, Group
 from calltape_proxy.values.lazy_regex import lazy_compile
@@ -10,15 +10,20 @@ from calltape_proxy.values.lazy_regex import lazy_compile
 _LINE = lazy_compile(r"[^\r\n\0]*+(?:\r\n?|[\n\0]|\Z)")
 # A word in square brackets is matched only so that a colon inside it is passed over.
 _SEPARATOR = lazy_compile(
-    r"\[[^\s\[\]]*+\]|(?:(?<=[^\W\d])|(?<=[^\W\d][\d)）])|(?<=[^\W\d][ _]\d)|(?<=[a-z][)）.]))"
-    r"""(?P<sign>(?:\*\*|["'`](?: \[[\w=]++\])*+)? *+(?:：|:(?![/:=])|=(?![=>~]))(?:\*\*(?=\s|$))?)[ \t\u3000]*+"""
+    r"\[[^\s\[\]]*+\](?! ?=)|(?:(?<=[^\W\d])|(?<=[^\W\d][\d)）\]])|(?<=[^\W\d][ _]\d)|(?<=[a-z][)）.]))"
+    r"""(?P<sign>(?:\*\*?|["'`](?: \[[\w=]++\])*+)? *+(?:：|】：?|:(?![/:=])|=(?![=>~])|(?<=\] )=>)"""
+    r"(?:\*\*?(?=\s|$))?)[ \t\u3000]*+"
 )
-_LABEL_REVERSED = lazy_compile(r"(?:[\w/'’°º#・-]|\.(?=\w)|(?<=\w) (?=\w)|^\.|^[)）][\w ]{1,16}[(（] ?)++")
+_LABEL_REVERSED = lazy_compile(
+    r"(?:[\w/'’°º#・-]|\.(?=\w)|(?<=\w) (?=\w)|^\.|^[)）][\w ]{1,16}[(（] ?|\]\w*+\[|(?<=[BD]5)%)++"
+)
 _MAX_LABEL_LENGTH = 48
 _BULLET = lazy_compile(r"\s*+(?:(?:[-*•+]|\d{1,4}[.)])\s++)?")
 _QUOTED = lazy_compile(r""""([^"]*+)"|'((?:[^']|'(?=\w))*+)'|「([^」]*+)」|`([^`]*+)`|\*\*([^*]++)\*\*""")
 _TWO_COLUMNS = lazy_compile(r"\s*+\|? *+\**+([^\W\d][\w .'/-]{0,47}+)\**+ *+[|\t] *+([^|\t]*+)\|?\s*+")
-_TRAILING = " \t\u3000,;|&，；、*(（\"'"
+_RULER_BELOW = lazy_compile(r"[ |:]*+--[-+|: ]*+(?:[\r\n]|\Z)")
+_LEADER = lazy_compile(r"([^\W\d]++(?: [^\W\d]++){0,2}+)(?: [-–—]| ?\.{3,}+) ([^:=：]++)")
+_TRAILING = " \t\u3000,;|&，；、*(（【\"'"
 
 
 def labelled(text: str, start: int = 0, end: int | None = None) -> Group:
@@ -39,7 +44,8 @@ def labelled(text: str, start: int = 0, end: int | None = None) -> Group:
                 open_label = None
             continue
         indent = len(bullet[0])
-        pairs = list(_pairs(text, bullet.end(), line_end))
+        is_header = _RULER_BELOW.match(text, line.end()) and _TWO_COLUMNS.fullmatch(text, bullet.end(), line_end)
+        pairs = [] if is_header else list(_pairs(text, bullet.end(), line_end))
         if open_label and (indent > open_label[1] or not pairs):
             child = Group([])
             levels[-1].add(open_label[0], child)
@@ -89,6 +95,9 @@ def _pairs(text: str, start: int, end: int) -> Iterator[tuple[str, Cell]]:
         value = row[2].rstrip()
         yield row[1].strip(), Cell(value, row.start(2), row.start(2) + len(value))
         return
+    if row := _LEADER.fullmatch(text, start, end):
+        yield row[1], _value(text, *row.span(2))
+        return
     label, value_start, is_form = "", start, False
     position = start
     while separator := _SEPARATOR.search(text, position, end):
@@ -104,14 +113,14 @@ def _pairs(text: str, start: int, end: int) -> Iterator[tuple[str, Cell]]:
         if label and (label_start == value_start or separator["sign"] == "=" or not _follows_break(text, label_start)):
             if " " not in next_label and label_start == value_start:  # a value that holds a colon
                 if separator[0].endswith(" ") or separator["sign"] == "：":
-                    label, value_start = f"{label} {next_label}", position
+                    label, value_start = f"{label} {next_label}"[-_MAX_LABEL_LENGTH:], position
                 continue
             next_label = next_label.rpartition(" ")[2]
             label_start = separator.start() - len(next_label)
         in_form = separator[0] == "=" and text[label_start - 1 : label_start] in ("&", "?")
         if label:
             yield label, _value(text, value_start, label_start, is_form=is_form or in_form)
-        label, value_start, is_form = next_label, position, in_form
+        label, value_start, is_form = unquote(next_label), position, in_form
         if quoted := _QUOTED.match(text, position, end):
             position = quoted.end()
     if label:

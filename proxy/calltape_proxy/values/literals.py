@@ -15,7 +15,8 @@ from calltape_proxy.values.lazy_regex import lazy_compile
 _DOUBLE = r'[^"\\\n]*+(?:\\.[^"\\\n]*+)*+'
 _SINGLE = r"(?:[^'\\\n]++|\\.|'')*+"
 _OPENING = lazy_compile(
-    r"""\{\s*+(?:u?["']|\w++\s*+:\s*+["'0-9{\[])|\[\s*+[\[{("']|(?<![\w.])[\w.]++\(\s*+\w++=["'0-9]"""
+    r"""\{\s*+(?:u?["']|:\w++ ?=>|\w++\s*+:\s*+["'0-9{\[])|\[\s*+[\[{("']|(?<![\w.])[\w.]++\(\s*+\w++=["'0-9]"""
+    r"""|(?<![^\n])\((?:["']|[0-9]++, ?["'])"""
 )
 _TOKEN = lazy_compile(
     rf"""(?:"(?P<double>{_DOUBLE})"?|[ub]?'(?P<single>{_SINGLE})'?|(?P<word>[\w.+-]++))"""
@@ -103,7 +104,9 @@ def _read(text: str, position: int, focus: Focus) -> tuple[Group, int | None]:
             if separator:
                 label = word
                 continue
-            item = Cell(word, *token.span("word"), needs_quote=quote) if _NUMBER.fullmatch(word) else Cell("", 0, 0)
+            item = Cell("", 0, 0)
+            if _NUMBER.fullmatch(word) and text[token.start() - 1] not in "$?":  # not a parameter of a statement
+                item = Cell(word, *token.span("word"), needs_quote=quote)
         else:
             quote, name, raw = ('"', "double", double) if single is None else ("'", "single", single)
             if "\\" in raw:

@@ -1,6 +1,5 @@
 """Reads the elements and attributes of XML or HTML wherever they stand in a text, even if it is not well formed."""
 
-import html
 import re
 
 from calltape_proxy.values.cells import Cell, Group, is_label
@@ -15,6 +14,8 @@ _CELL_END = lazy_compile(r"(?i)</?(?:[\w.-]++:)?(?:t[dhr]|d[dlt]|table|tbody|the
 _TEXT_RUN = lazy_compile(r">\s*+([^<>]++)")
 _IGNORED = frozenset(["thead", "tbody", "tfoot", "br", "hr"])
 _MAX_UNCLOSED = 8
+_TAGS = lazy_compile(r"(?:</?[A-Za-z][^<>]*+>\s*+)++")
+_BLOCK_TAG = lazy_compile(r"(?i)</?(?!(?:a|b|i|em|span|strong|label|code)\b)\w")
 
 
 def elements(text: str) -> Group:
@@ -73,6 +74,16 @@ def elements(text: str) -> Group:
     return root
 
 
+def without_tags(text: str) -> str:
+    """Return the lines that a reader of a page sees. Spaces stand for the tags, so that every position stays."""
+
+    def blank(tags: re.Match[str]) -> str:
+        last = "\n" if _BLOCK_TAG.search(tags[0]) else " "
+        return " " * (len(tags[0]) - 1) + last
+
+    return _TAGS.sub(blank, text)
+
+
 def _close_implied(stack: list[tuple[str, Group]], name: str) -> None:
     """End the open cell, and before a row the open row, since HTML needs no closing tags for them."""
     for depth, (open_name, _) in enumerate(stack[: -_MAX_UNCLOSED - 1 : -1], 1):
@@ -103,4 +114,8 @@ def _cell(found: re.Match[str]) -> Cell:
     index = found.lastindex or 0
     raw = found[index].rstrip()
     start = found.start(index)
+    if "&" not in raw:
+        return Cell(raw, start, start + len(raw))
+    import html  # its table of entities is large
+
     return Cell(html.unescape(raw), start, start + len(raw))

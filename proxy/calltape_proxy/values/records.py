@@ -3,15 +3,17 @@
 import re
 from collections.abc import Iterator
 
-from calltape_proxy.values.cells import Table, flatten, pair_columns, pairs_in
+from calltape_proxy.values.cells import Group, Table, flatten, is_header_literal, pair_columns, pairs_in, rows_under
 from calltape_proxy.values.focus import EVERYTHING, Focus
 from calltape_proxy.values.labels import labelled
 from calltape_proxy.values.literals import inserts, literals
-from calltape_proxy.values.markup import elements
+from calltape_proxy.values.markup import elements, without_tags
 from calltape_proxy.values.tables import IsHeader, tables
 
 # An indented line after a blank one may still belong to a label above.
 _PARAGRAPH = re.compile(r"(?:[^\n]++|\n(?!\r?\n\S))++")
+_LABEL_IN_MARKUP = re.compile(r"[:：] ?</(?:b|strong|span|label|em)>|</(?:b|strong|span|label|em)> ?[:：]")
+_MAX_GAP_BETWEEN_ROWS = 24
 
 
 def records(text: str, focus: Focus = EVERYTHING, is_header: IsHeader = lambda labels: True) -> Iterator[Table]:
@@ -27,8 +29,14 @@ def records(text: str, focus: Focus = EVERYTHING, is_header: IsHeader = lambda l
 def _in_each_layout(text: str, focus: Focus, is_header: IsHeader) -> Iterator[Table]:
     gaps = []
     position = 0
+    header: Group | None = None
     for group, start, end in literals(text, focus):
         yield from flatten(group)
+        if header and start - position <= _MAX_GAP_BETWEEN_ROWS and (table := rows_under(header, group)):
+            if not is_header_literal(group):
+                yield table
+        else:
+            header = group if is_header_literal(group) else None
         if end > start:
             gaps.append((position, start))
             position = end
@@ -40,6 +48,8 @@ def _in_each_layout(text: str, focus: Focus, is_header: IsHeader) -> Iterator[Ta
         yield from tables(text, is_header, focus)
     if "</" in text or "/>" in text:
         yield from flatten(elements(text))
+        if _LABEL_IN_MARKUP.search(text):
+            yield from flatten(labelled(without_tags(text)))
     yield from inserts(text)
     for start, end in gaps:
         for paragraph in _PARAGRAPH.finditer(text, start, end):

@@ -10,7 +10,7 @@ from calltape_proxy.values.lazy_regex import lazy_compile
 
 IsHeader = Callable[[tuple[str, ...]], bool]
 
-_BARS = "|│┃║"
+_BARS = "|│┃║｜"
 _BAR = lazy_compile(rf"(?<!\\)[{_BARS}]")
 _RULER = lazy_compile(r"[ \t|+:\u2500-\u257f]*+(?:[-=][-=+|: \t]*+)?\r?\n?")
 _SPACED = lazy_compile(r"\S++(?: \S++)*+")
@@ -19,7 +19,7 @@ _FIELDS = {
     delimiter: lazy_compile(
         rf' *+(?:"((?:[^"]++|"")*+)" *+(?![^{delimiter}\r\n])|([^{delimiter}\r\n]*+))({delimiter})?'
     )
-    for delimiter in ",;\t"
+    for delimiter in ",;，\t"
 }
 _MAX_HEADER_LENGTH = 8192
 _MAX_LINES_IN_ROW = 5
@@ -73,6 +73,10 @@ def _table_at(text: str, start: int, end: int, is_header: IsHeader) -> tuple[Tab
         return None
     if isinstance(reader, _Delimited) and _continues_code(line, next_line):
         return None
+    if isinstance(reader, _Aligned) and line.startswith("\t") and not is_ruled:  # the fields of a struct
+        return None
+    if "，" in line and line.count("，") != next_line.count("，") and not is_ruled and not re.search("[,;|\t]", line):
+        return None
     rows: list[list[Cell]] = []
     position = end
     while position < len(text):
@@ -80,6 +84,8 @@ def _table_at(text: str, start: int, end: int, is_header: IsHeader) -> tuple[Tab
         if is_ruler(text[position:line_end]):
             position = line_end
             continue
+        if isinstance(reader, _Delimited) and reader.resumes(position, line_end, len(header)):
+            position = line_end
         row, row_end = reader.row(position, len(header))
         if len(row) < min(2, len(header)) or (len(header) == 1 and _ends_column(row)):
             break
@@ -131,6 +137,13 @@ class _Delimited:
             if not found[3]:
                 break
         return cells, _line_end(self._text, position)
+
+    def resumes(self, start: int, end: int, width: int) -> bool:
+        """Return whether this line is blank, and the next is a whole row that is not the header of another table."""
+        if self._text[start:end].strip():
+            return False
+        cells, _ = self.row(end, width)
+        return len(cells) == width and not all(is_label(cell.text) for cell in cells)
 
 
 class _Barred:
@@ -191,7 +204,7 @@ class _Aligned:
 def _reader(text: str, header: str, next_line: str) -> _Delimited | _Barred | _Aligned:
     if _BAR.search(header):
         return _Barred(text, header)
-    delimiter = "\t" if "\t" in header.strip() else max(",;", key=header.count)
+    delimiter = "\t" if "\t" in header.strip() else max(",;，", key=header.count)
     if delimiter in header:
         return _Delimited(text, delimiter)
     return _Aligned(text, next_line if is_ruler(next_line) else "")
