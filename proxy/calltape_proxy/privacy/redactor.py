@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 WITHHELD: Final = "[withheld: this could not be scanned for private values]"
 _SEAL: Final = object()
+_OPENING_IN_BASE64 = (b"W3ByaXZhdGU6", b"twcml2YXRlO", b"bcHJpdmF0ZT")  # at each alignment
+_FILE = lazy_compile(rb'"(?:blob|data)": ?("[A-Za-z0-9+/=]+")')
 _WRAPPED_HEADER = lazy_compile(r"=\?base64\?([A-Za-z0-9+/=]*)\?=", re.IGNORECASE)
 _SCHEMAS = {"inputSchema", "outputSchema"}
 _ID_HEADERS = ("mcp-session-id", "last-event-id", "content-length")
@@ -314,11 +316,24 @@ class LineRedactor:
 
 def _literal_placeholders(raw: bytes, new: bytes) -> tuple[str, ...]:
     """Return the placeholders in `raw` that redaction left standing, since a made-up name may itself hold a value."""
+    if b'"blob":' in raw or b'"mimeType":' in raw:
+        raw, new = _with_file_contents(raw), _with_file_contents(new)
     if b"[private:" not in raw:
         return ()
     kept = set(PLACEHOLDER.findall(new.decode()))
     marks = (found for found in PLACEHOLDER.finditer(raw.decode()) if found.groups("") in kept)
     return tuple(dict.fromkeys(found[0] for found in marks))
+
+
+def _with_file_contents(text: bytes) -> bytes:
+    """Add what each blob or image holds, if a placeholder is inside its base64."""
+    if not any(spelling in text for spelling in _OPENING_IN_BASE64):
+        return text
+    parts = [text]
+    for found in _FILE.finditer(text):
+        with suppress(ValueError):
+            parts.append(base64.b64decode(jsontext.parse(found[1])).decode(errors="replace").encode())
+    return b"\n".join(parts)
 
 
 def _withheld(value: Json) -> Redacted:
