@@ -13,7 +13,7 @@ _VERSION_RANGE = lazy_compile(
 _PACKAGE = lazy_compile(r"[\w@/:.-]+@[~^]?\d+\.\d+\.\d+[\w.-]*|sha(?:1|256|384|512)-[\w+/=]{28,}")
 _PATH_OR_TEMPLATE = lazy_compile(
     r"\.{1,2}/[\w./@-]+|(?:[$#%]?\{\{?[^{}]*\}?\})+|<[\w -]+>|<[%?].*[%?]>|\$\([a-z]+ .*|\$[A-Z]+(?:_[A-Z]+)+"
-    r"|\.{3}|%\(\w+\)s|%[sdvq]|[\W_]{1,3}|[A-Za-z]"
+    r"|\.{3}|%\(\w+\)s|%[sdvq]|[\W_]{1,3}"
 )
 _WORDS_ONLY = lazy_compile(r"[A-Za-z_ -]+")
 _SENTENCE = lazy_compile(r"[^a-z\d]\D* \D*[.?:।]|\D{4,}[。？：]|(?=.* )(?i:.*\b(?:password|token|api key)s?\b)\D*")
@@ -28,6 +28,8 @@ _NEARBY = 512
 def could_be_secret(value: str, name: str) -> bool:
     """Return False for a version, a path, a template, a message, or a value that only repeats its field's name."""
     if _VERSION_RANGE.fullmatch(value) or _PATH_OR_TEMPLATE.fullmatch(value) or _PACKAGE.fullmatch(value):
+        return False
+    if name == "accesskey" and len(value) == 1:  # a shortcut in HTML
         return False
     value_words, name_words = words(value), words(name)
     if value.lower() in name_words[:-1]:  # as in `POSTGRES_PASSWORD: postgres`

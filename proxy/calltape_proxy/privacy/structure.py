@@ -94,6 +94,9 @@ def _full_names(columns: list[Column], rows: list[list[Cell]]) -> Iterator[Hit]:
 
 def _holds_secret(label: str, cell: Cell, text: str) -> bool:
     """A plain field with an English name is left to fields.py, which can tell a secret from code or a status."""
+    # In a stored list of headers, a scheme such as `Bearer` and a cookie's attributes stay.
+    if cell.quote and (label.lower().endswith(("cookie", "authorization")) or OPENING in cell.text):
+        return False
     if names.field_kind(label) == "secret" and not _DECORATED.search(text, max(0, cell.start - 24), cell.start):
         return False
     return passwords.could_be_secret(cell.text, label)

@@ -289,6 +289,7 @@ def test_heads():
 
 def test_a_stored_head_has_no_leftovers():
     headers = [("Cookie", "sid=s3ssion-99; a=b"), ("Authorization", "Digest x=1"), ("Mcp-Session-Id", "a1b2c3d4")]
+    headers += [("Set-Cookie", "a=; Path=/"), ("X-Api-Key", "Bearer s3cret-99"), ("X-Customer-Name", "Bo%20Li")]
     assert PLAIN.leftovers(json.loads(PLAIN.head("GET /?token=abc&x=1", headers).text)) == []
 
 
