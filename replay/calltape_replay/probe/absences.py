@@ -8,6 +8,8 @@ from functools import partial
 from calltape_oracles.inference.generalize import UUID
 from calltape_oracles.inference.vocabulary import DELETE_VERBS
 from calltape_proxy.model.jsontext import Json, as_text
+from calltape_proxy.values import pointer, walk
+from calltape_replay.probe.effects import Effect
 from calltape_replay.probe.journey import Call, Journey, Use, value_of
 from calltape_replay.probe.repeats import repeated
 from calltape_replay.probe.replies import must_not_succeed, reports_success
@@ -168,12 +170,23 @@ def _judge_after_delete(removal: Call, use: Use, seen: Seen) -> Judgement:
     lost = [effect for effect in seen.effects_of(removal) if effect.kind == "rows" and effect.amount < 0]
     is_gone = bool(removal.words & DELETE_VERBS) or any(effect.alters(id_) for effect in lost)
     if call.words & _CREATES_IF_ABSENT and is_gone and ("skipped-step", call.id) not in seen.refused:
+        if "skipped-step" not in seen.probes:
+            reason = f"{call.name} took effect, but it may create what it does not find. Add --only skipped-step."
+            return Unjudged(reason, is_unknown=True)
         return Unjudged(f"{call.name} creates what it does not find.")
     # A receipt or a comment for something that was cancelled leaves it as it is.
     altered = [effect for effect in effects if effect.kind == "value" and (effect.alters(id_) or not seen.has_state)]
     is_error = is_gone or call is removal or bool(call.words & _ADVANCES)
     if altered and not is_error:
         effects, is_error = altered, True
+    is_error = is_error and not _restores(call, seen.effects_of(removal))
     detail = f"{call.name} took effect after {removal.name} on the same id ({seen.describe(effects)})."
     guard = {"tools": {call.name: {"duplicates": "block"}}} if call is removal else None
     return Suspicion("error" if is_error else "warning", detail, seen.unchanged(effects), guard=guard)
+
+
+def _restores(call: Call, removal: list[Effect]) -> bool:
+    """Return whether a write itself sends the flag that a removal switched, as `active: true` undoes a soft delete."""
+    flags = {pointer.last_key(path) for path, value in walk.leaves(call.step.arguments) if isinstance(value, bool)}
+    switched = {pointer.last_key(effect.at) for effect in removal if effect.kind != "rows"}
+    return not call.removes and not flags.isdisjoint(switched)

@@ -223,6 +223,8 @@ class Journey:
         origin = self.by_id[use.origin or ""]
         makes_it = names.is_create_name(origin.name) or origin.words & {"quote", "hold"}
         is_id = is_id or bool(makes_it and names.nouns(use.key) & origin.words)  # `order`, from create_order
+        is_bare_id = makes_it and link.keys() <= {"$from", "as"}  # the whole reply to a create
+        is_id = is_id or bool(is_bare_id)
         is_credential = self.is_login(origin) or "csrf" in use.key.lower()
         is_id = is_id and not is_credential and not names.mentions(use.key, frozenset(("cursor", "page", "etag")))
         return Use(path, use.thing, use.origin, is_link=True, is_id=is_id)

@@ -248,6 +248,7 @@ class _Prober:
             matcher=RedactingMatcher(run.redactor),
             has_state=bool(self._journey.scenario.state),
             refused=self._refused,
+            probes=self._probes,
         )
 
     def _judge(self, seen: Seen) -> Judgement:

@@ -59,6 +59,7 @@ class Seen:
     matcher: RedactingMatcher
     has_state: bool  # false if the journey's reads stand in for it
     refused: Collection[tuple[Probe, str]]  # each probe, with the things and steps for which the service said no
+    probes: Collection[Probe]  # those that are being run
 
     @property
     def during(self) -> str:

@@ -51,6 +51,9 @@ class Depot(ThreadingHTTPServer):
             return 404, {"error": "No such order."}
         if method == "GET":
             return 200, order | {"payments": [row for row in data["payments"] if row["order"] == id_]}
+        if not action:  # a soft delete, or a PUT that may undo it
+            order.update(body if method == "PUT" else {"listed": False})
+            return 200, {}
         if action == ["pay"] and key in data["idempotency_keys"] and fault != "retry":
             return 201, data["idempotency_keys"][key]
         if order["status"] == "cancelled" and not (fault == "after-delete" and action == ["pay"]):
@@ -117,7 +120,7 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(raw)
 
-    do_GET = do_POST = do_PUT = handle_any
+    do_GET = do_POST = do_PUT = do_DELETE = handle_any
 
     def log_message(self, *arguments):
         pass

@@ -133,6 +133,19 @@ def test_a_parent_named_in_the_path_is_tried_as_an_account_that_the_configuratio
     assert probe().verdict == "pass"
 
 
+@pytest.mark.parametrize(("sent", "severity"), [("listed: true", "warning"), ("note: Late", "error")])
+def test_a_write_after_a_soft_delete_is_an_error_unless_it_asks_to_undo_it(depot, workspace, tmp_path, sent, severity):
+    path, order = write(tmp_path, depot.url), "id: {$from: order, at: /id}"
+    path.write_text(
+        path.read_text().partition("  - {id: note")[0]
+        + f"  - {{id: edit, call: 'PUT /orders/{{id}}', arguments: {{{order}, {sent}}}, status: 200}}\n"
+        + f"  - {{id: drop, call: 'DELETE /orders/{{id}}', arguments: {{{order}}}, status: 200}}\n"
+    )
+    assert workspace.probe(path, only="after-delete").verdict == "unknown"  # a PUT may create what it does not find
+    report = workspace.probe(path, only=["after-delete", "skipped-step"])
+    assert [(finding.step, finding.severity) for finding in report.findings] == [("edit", severity)]
+
+
 def test_without_a_state_the_journeys_reads_judge(depot, workspace, tmp_path):
     depot.fault = "retry"
     report = workspace.probe(write(tmp_path, depot.url, ""), output=tmp_path / "out", only="retry")

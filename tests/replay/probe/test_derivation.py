@@ -49,6 +49,12 @@ def test_only_the_thing_that_a_call_removes_counts_as_gone(journey_of, call, sen
     assert (use and use.key) == removed
 
 
+def test_the_whole_reply_to_a_create_is_an_id_under_any_key(journey_of):
+    sent = "{payer: {$from: join}, project: {$from: join, at: /id}, label: {$from: join, at: /name}}"
+    journey = journey_of("{id: join, call: POST /members}", f"{{id: bill, call: POST /bills, arguments: {sent}}}")
+    assert [use.key for use in journey.by_id["bill"].ids] == ["payer", "project"]
+
+
 @pytest.mark.parametrize(
     ("real", "form"),
     [
