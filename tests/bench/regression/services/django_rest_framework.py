@@ -2,10 +2,29 @@
 
 import re
 
-from tests.bench.regression.service import APPS, Build, Patch, Service, query, site_packages
+from tests.bench.regression.service import APPS, Build, Fault, Patch, Service, query, site_packages
 from tests.support import packages
 
 MIXINS = "rest_framework/mixins.py"
+
+
+def log_in(client):
+    page = client.call("GET", "/api-auth/login/").text
+    token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', page)[1]
+    form = {
+        "username": "dana",
+        "password": "tulip-Harbour-8841",
+        "csrfmiddlewaretoken": token,
+        "next": "/api/expenses/",
+    }
+    client.call("POST", "/api-auth/login/", data=form, status=302)
+
+
+def stores_a_negative_amount(client):
+    log_in(client)
+    headers = {"X-CSRFToken": client.session.cookies["csrftoken"]}
+    made = client.call("POST", "/api/expenses/", json={"title": "Taxi", "amount": "-12.00"}, headers=headers).json()
+    return client.call("GET", f"/api/expenses/{made.get('id')}/").json().get("amount") == "-12.00"
 
 
 class DjangoRestFramework(Service):
@@ -100,6 +119,13 @@ class DjangoRestFramework(Service):
             gains='"page_size": 3',
         ),
     ]
+    faults = [
+        Fault(
+            "The benchmark's own app stores a negative expense",
+            ["bad-argument post_api_expenses", "bad-argument post_api_expenses-3"],
+            stores_a_negative_amount,
+        )
+    ]
 
     def install(self):
         self.bin = packages.venv(f"djangorestframework=={self.version}", "django==5.2.20")
@@ -123,15 +149,7 @@ class DjangoRestFramework(Service):
 
     def journey(self, client, place):
         client.call("GET", "/api/contacts/", status=403)
-        page = client.call("GET", "/api-auth/login/").text
-        token = re.search(r'name="csrfmiddlewaretoken" value="(\w+)"', page)[1]
-        form = {
-            "username": "dana",
-            "password": "tulip-Harbour-8841",
-            "csrfmiddlewaretoken": token,
-            "next": "/api/expenses/",
-        }
-        client.call("POST", "/api-auth/login/", data=form, status=302)
+        log_in(client)
 
         def write(method, path, body, status):
             headers = {"X-CSRFToken": client.session.cookies["csrftoken"]}

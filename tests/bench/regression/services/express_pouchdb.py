@@ -4,7 +4,7 @@ import json
 
 import requests
 
-from tests.bench.regression.service import Build, Patch, Service
+from tests.bench.regression.service import Build, Fault, Patch, Service
 from tests.support import packages
 
 DOCUMENTS = "express-pouchdb/lib/routes/documents.js"
@@ -16,6 +16,14 @@ const PouchDB = require('pouchdb').defaults({prefix: folder + '/'});
 const app = require('express-pouchdb')(PouchDB, {mode: 'minimumForPouchDB'});
 new PouchDB('claims').info().then(() => app.listen(Number(port), '127.0.0.1'));
 """
+
+
+def stores_a_negative_amount(client):
+    made = client.call("POST", "/claims", json={"amount": -84.6}, status=201).json()
+    path = f"/claims/{made['id']}"
+    stored = client.call("GET", path).json()
+    client.call("PUT", path, json=stored | {"amount": -12}, status=201)
+    return (stored["amount"], client.call("GET", path).json()["amount"]) == (-84.6, -12)
 
 
 class ExpressPouchDb(Service):
@@ -116,6 +124,13 @@ class ExpressPouchDb(Service):
             ],
             gains="changed meanwhile",
         ),
+    ]
+    faults = [
+        Fault(
+            "It stores a negative amount, by POST and by PUT",
+            ["bad-argument post_claims", "bad-argument post_claims-2", "bad-argument put_claims"],
+            stores_a_negative_amount,
+        )
     ]
 
     def install(self):

@@ -7,7 +7,7 @@ import json
 
 import requests
 
-from tests.bench.regression.service import Build, Patch, Service
+from tests.bench.regression.service import Build, Fault, Patch, Service
 from tests.support import packages
 
 BUNDLE = "json-graphql-server/dist/json-graphql-server-node.cjs"
@@ -21,6 +21,12 @@ SEED = {
     ],
     "comments": [{"id": 1, "post_id": 1, "body": "Open on Sundays?"}, {"id": 2, "post_id": 2, "body": "More soup"}],
 }
+
+
+def comments_on_a_missing_post(client):
+    client.call("POST", "/graphql", json={"query": 'mutation { createComment(post_id: 999, body: "Hi") { id } }'})
+    listed = client.call("POST", "/graphql", json={"query": "{ allComments { post_id } }"}).json()
+    return {"post_id": "999"} in listed["data"]["allComments"]
 
 
 class JsonGraphqlServer(Service):
@@ -86,6 +92,13 @@ class JsonGraphqlServer(Service):
             ],
             gains="There is no field",
         ),
+    ]
+    faults = [
+        Fault(
+            "It stores a comment on a missing post",
+            ["skipped-step mutation_comment_createcomment", "skipped-step mutation_comment_createcomment-2"],
+            comments_on_a_missing_post,
+        )
     ]
 
     def install(self):

@@ -2,7 +2,7 @@
 
 import json
 
-from tests.bench.regression.service import Build, Patch, Service
+from tests.bench.regression.service import Build, Fault, Patch, Service
 from tests.support import packages
 
 ROUTES = "json-server/lib/server/router/plural.js"
@@ -20,6 +20,16 @@ SEED = {
     "payments": [{"id": 1, "orderId": 1, "kind": "charge", "amount": 17}],
     "reminders": [{"id": 1, "orderId": 1, "text": "Ask for a review"}],
 }
+
+
+def stores(collection, row):
+    """Return a direct check that a new row is stored as it was sent."""
+
+    def shows(client):
+        made = client.call("POST", f"/{collection}", json=row, status=201).json()
+        return made == row | {"id": made.get("id")} and made in client.call("GET", f"/{collection}").json()
+
+    return shows
 
 
 class JsonServer(Service):
@@ -103,6 +113,20 @@ class JsonServer(Service):
                 )
             ],
         ),
+    ]
+    faults = [
+        Fault("It stores a negative total", ["bad-argument post_orders"], stores("orders", {"total": -79})),
+        Fault(
+            "It stores an order for a missing product",
+            ["skipped-step post_orders"],
+            stores("orders", {"productId": 999}),
+        ),
+        Fault(
+            "It stores a payment for a missing order",
+            ["skipped-step post_payments", "skipped-step post_payments-2"],
+            stores("payments", {"orderId": 999}),
+        ),
+        Fault("Likewise a reminder", ["skipped-step post_reminders"], stores("reminders", {"orderId": 999})),
     ]
 
     def install(self):
