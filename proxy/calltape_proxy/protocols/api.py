@@ -30,7 +30,6 @@ READ_METHODS = ("GET", "HEAD", "OPTIONS")
 FORM = "application/x-www-form-urlencoded"
 _MEDIA = {"form": FORM, "text": "text/plain", "base64": "application/octet-stream"}
 _RESERVED = ":/?@!$'()*,"  # those that cannot end or split a value in a query
-FIELD_FORMS = ("fields", "form", "multipart")  # the bodies whose fields are arguments; any other is `body`
 
 
 class ApiRequest(Message):
