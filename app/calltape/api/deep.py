@@ -7,6 +7,7 @@ from calltape_proxy.model.records import Recording
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import reader
 from calltape_proxy.tape.database import Tape
+from calltape_proxy.tape.spool import in_pages
 
 if TYPE_CHECKING:
     from calltape_proxy.privacy.deep import DeepSearch
@@ -23,7 +24,8 @@ async def learn_from_tape(tape: Tape, redactor: Redactor, where: reader.Filter |
     """The same, for the sessions on a tape."""
     search = _search(redactor)
     for session in await reader.list_sessions(tape, where or reader.Filter()):
-        search.teach_recording(await reader.load(tape, session.id))
+        for page in in_pages([await reader.spool(tape, session.id)]):
+            search.teach_recording(page)
 
 
 def _search(redactor: Redactor) -> "DeepSearch":

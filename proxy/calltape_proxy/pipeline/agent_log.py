@@ -80,12 +80,12 @@ class AgentLog:
     async def add_builtin_calls(self) -> None:
         """Record each tool call that a model asked for and no proxy or hook saw. Call it once the agent has ended."""
         from calltape_proxy.tape import ties
-        from calltape_proxy.tape.tasks import load_task
+        from calltape_proxy.tape.tasks import spool_task
 
         await self.open()
         assert self.session.entry.task
-        task = await load_task(await self._recorder.tape(), self.session.entry.task)
-        for turn, use, result, _ in ties.unmatched_requests(task):
+        task = await spool_task(await self._recorder.tape(), self.session.entry.task)
+        for turn, use, result, _ in ties.tie_spooled(task).unmatched_requests:
             if turn.side:
                 continue
             output = None
