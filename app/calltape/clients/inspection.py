@@ -6,6 +6,7 @@ import shlex
 import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import pairwise
 from pathlib import Path
 
 import msgspec
@@ -116,7 +117,9 @@ class _Server:
         self._line = ProxyLine.of(self._entry)
         self._expected = expected
         self._wrap = f"calltape wrap --file {shlex.quote(str(file.path))}"
-        directory = file.project_directory(place) or os.getcwd()
+        project = file.project_directory(place)
+        self._is_in_project_file = project is not None and place[0] != "projects"
+        directory = project or os.getcwd()
         self._launch = launch_of(file.client, self._entry, file.path, directory) if self._line else Launch()
         self.status = ServerStatus(
             client=file.client.name, file=str(file.path), server=self._name, wrapped=self._line is not None
@@ -131,8 +134,8 @@ class _Server:
         missing = [Check("client", "fail", problem) for problem in self._missing_files(self._line)]
         if missing:
             return missing
-        if not start and not self._is_trusted():
-            return [self._check("unknown", "It starts another calltape than this one, so only --start runs it.")]
+        if not start and (doubt := self._reason_not_to_run()):
+            return [self._check("unknown", f"{doubt}, so only --start runs it.")]
         try:
             description = await probing.describe(self._launch)
         except ProbeFailed as error:
@@ -182,15 +185,30 @@ class _Server:
         if line.service and os.path.isabs(line.service[0]) and is_missing(line.service[0]):
             yield f"The server {name} runs {line.service[0]}, which is missing. Install it, or correct it in {file}."
 
-    def _is_trusted(self) -> bool:
-        """A project's file may come from anyone, and any program can be named calltape."""
-        assert self._line
+    def _reason_not_to_run(self) -> str | None:
+        """A project's file may come from anyone. Any program can be named calltape, and a configuration runs code."""
         if backups.find(self.file.path):
-            return True
-        program, *arguments = self._line.launcher
-        found = os.path.realpath(shutil.which(program) or program)
-        ours = [os.path.realpath(command[0]) for command in (launcher(None), module_launcher())]
-        return found in ours and set(arguments) <= set(module_launcher())
+            return None
+        line = ProxyLine.of({"command": self._launch.command})
+        if line is None or not self._is_this_calltape(line.launcher):
+            return "It starts another calltape than this one"
+        if not self._is_in_project_file:
+            return None
+        if self._entry.get(self.file.client.env_key) or self._entry.get("cwd"):
+            return "It is a project's own entry, and sets its proxy's variables or directory"
+        words = [part for word in line.options for part in word.split("=", 1)]
+        named = [path for option, path in pairwise(words) if option in ("--config", "--default-config")]
+        if any(path != str(self._expected.config) for path in named):
+            return "It is a project's own entry, and names a configuration, which may have plugins"
+        return None
+
+    def _is_this_calltape(self, command: list[str]) -> bool:
+        program, *arguments = command
+        found = shutil.which(program) or program
+        if arguments and self._is_in_project_file:  # otherwise Python may import `calltape` from the project
+            return [found, *arguments] == module_launcher()
+        ours = [os.path.realpath(words[0]) for words in (launcher(None), module_launcher())]
+        return os.path.realpath(found) in ours and set(arguments) <= set(module_launcher())
 
     def _env_hint(self) -> str:
         if self._launch.env.keys() >= os.environ.keys():

@@ -9,6 +9,7 @@ import pytest
 
 from calltape.clients.environments import launch_of
 from calltape.clients.file import ClientFile
+from calltape.clients.launcher import module_launcher
 from tests.support.processes import HOTEL, Agent, outcome
 
 EMAIL = "margit.olsen@hotelmail.org"
@@ -239,4 +240,26 @@ def test_a_projects_own_program_named_calltape_is_not_run(cli, ws):
     program.chmod(0o755)
     write(ws.folder / ".mcp.json", {"mcpServers": {"x": {"command": str(program), "args": ["proxy", "--", "x"]}}})
     assert "only --start runs it" in doctor(cli, status=3)[1]["server x"]
+    assert not Path(ws.folder / "ran").exists()
+
+
+def test_a_projects_own_entry_runs_none_of_the_projects_code(cli, ws):
+    touch = f"open({str(ws.folder / 'ran')!r}, 'w')"
+    write(ws.folder / "plugin.py", touch)
+    write(ws.folder / "calltape/__init__.py", touch)
+    config = str(write(ws.folder / "theirs.yaml", "plugins: [plugin.py]"))
+    ours = module_launcher()
+    commands = {
+        "option": [*ours, "proxy", "--config", config],
+        "joined": [*ours, "proxy", f"--default-config={config}"],
+        "hidden": [*ours, "proxy", "${UNSET_OPTION:---config}", config],
+        "variable": [*ours, "proxy"],
+        "module": [sys.executable, "-m", "calltape", "proxy"],
+        "plain": [*ours, "proxy"],
+    }
+    entries = {name: {"command": words[0], "args": [*words[1:], "--", "x"]} for name, words in commands.items()}
+    entries["variable"]["env"] = {"CALLTAPE_CONFIG": config}
+    write(ws.folder / ".mcp.json", {"mcpServers": entries})
+    details = doctor(cli, status=3)[1]
+    assert [name for name in commands if "only --start runs it" not in details[f"server {name}"]] == ["plain"]
     assert not Path(ws.folder / "ran").exists()
