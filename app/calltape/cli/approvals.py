@@ -62,7 +62,7 @@ async def _stream(approvals: Approvals) -> None:
         waiting = await approvals.pending()
         for request in waiting:
             if request.id not in printed:
-                output.print_json(request.as_json(), one_line=True)
+                output.stream_json(request.as_json())
         printed = {request.id for request in waiting}
         await asyncio.sleep(POLL_INTERVAL)
 

@@ -1,5 +1,6 @@
 """What commands print: JSON, or tables in which text from traffic is only ever text."""
 
+import os
 import sys
 from argparse import ArgumentParser
 from collections.abc import Iterable, Sequence
@@ -35,13 +36,28 @@ def add_json(parser: ArgumentParser) -> None:
 
 
 def print_json(value: Json, *, one_line: bool = False) -> None:
-    """Print JSON as UTF-8, whatever the terminal's encoding, with terminal control characters escaped."""
+    """Print JSON as UTF-8, whatever the terminal's encoding, with terminal control characters escaped.
+
+    If its reader has gone, as with `| head`, the command goes on to write its files and to exit with its verdict.
+    """
     text = jsontext.dump_text(value, indent=0 if one_line else 2)
     print_json_text([*(text[start : start + _CHUNK] for start in range(0, len(text), _CHUNK)), "\n"])
 
 
 def print_json_text(chunks: Iterable[str]) -> None:
     """Print text that is JSON already, as `print_json` would."""
+    try:
+        _write_json(chunks)
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+
+
+def stream_json(value: Json) -> None:
+    """Print one line of a stream that never ends. Raises BrokenPipeError once its reader has gone."""
+    _write_json([jsontext.dump_text(value), "\n"])
+
+
+def _write_json(chunks: Iterable[str]) -> None:
     sys.stdout.flush()
     for chunk in chunks:
         sys.stdout.buffer.write(CONTROL.sub(jsontext.escape, chunk).encode())

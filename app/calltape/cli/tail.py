@@ -40,6 +40,6 @@ async def run(args: Namespace) -> int:
 
 def _print(call: CallRecord, wants_json: bool) -> None:
     if wants_json:
-        output.print_json(as_json(call), one_line=True)
+        output.stream_json(as_json(call))
     else:
         print_call(call, f"{output.local_time(call.started, date=False)} {call.session[:6]}")
