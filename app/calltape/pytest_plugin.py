@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 _TAPE = pytest.StashKey[str]()
 # Other tools keep YAML with steps too, so a file must also have a call or a goal.
-_SCENARIO_KEY = re.compile(r"""(^|[\s{,])["']?(call|goal|tool)["']?\s*:""")
+_SCENARIO_KEY = re.compile(r"""(^|[\s{,\ufffd\ufeff])["']?(call|goal|tool)["']?\s*:""", re.IGNORECASE)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -46,7 +46,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     matches = any(fnmatch(path, f"*/{pattern}") for pattern in parent.config.getini("calltape_scenarios"))
     if not (matches or parent.session.isinitpath(file_path)):
         return None
-    if not _SCENARIO_KEY.search(file_path.read_text("utf-8", "replace")):
+    text = file_path.read_text("utf-8", "replace").replace("\0", "")  # which leaves the keys of a UTF-16 file
+    if not _SCENARIO_KEY.search(text):
         return None
     return ScenarioFile.from_parent(parent, path=file_path)
 

@@ -63,7 +63,7 @@ def test_the_plugin_collects_scenarios_and_serves_recordings(ws, depot, session)
     (scenarios / "unsaid.yaml").write_text(ORDER)
     (scenarios / "slow.yaml").write_text(ORDER + "tags: [nightly]")
     (scenarios / "rules.yaml").write_text("rules: [{tool: x, action: deny}]")
-    (ws.folder / "twice.scenario.yml").write_text(ORDER + "checks: [{state: depot, at: /orders, added: 2}]")
+    (ws.folder / "twice.scenario.yml").write_text(ORDER + "checks: [{state: depot, at: /orders, added: 2}]", "utf-16")
     (ws.folder / "test_it.py").write_text(PLAYBACK)
     ws.run("export", session, "-o", "items.jsonl")
     ws.env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "calltape.pytest_plugin"}
