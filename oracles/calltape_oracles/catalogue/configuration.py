@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from calltape_oracles.catalogue.finding import Catalogue, Finding, Findings, Severity, Tool
 from calltape_proxy.config.scalars import suggestion
-from calltape_proxy.config.schema import Config
+from calltape_proxy.config.schema import Config, Places
 from calltape_proxy.gate.matching import is_named
 from calltape_proxy.gate.methods import names_standard_method
 from calltape_proxy.model.jsontext import Json
@@ -34,6 +34,7 @@ def review(catalogue: Catalogue, config: Config) -> Findings:
     mentions = [
         *_in_rules(config, catalogue.service),
         *_in_tools(config, catalogue.service),
+        *_in_flows(config),
         *_in_privacy(config),
         *_in_faults(config),
     ]
@@ -53,8 +54,9 @@ def _in_rules(config: Config, service: str) -> Iterator[Mention]:
         for pattern in rule.tool:
             if not names_standard_method(pattern):
                 yield Mention(f"rules[{index}]", pattern, fields, is_for_this_service=rule.service == service)
+        sees_only_this_service = rule.service == service and not config.spans_task(rule)
         for pattern in rule.after:
-            yield Mention(f"rules[{index}].after", pattern, is_for_this_service=rule.service == service)
+            yield Mention(f"rules[{index}].after", pattern, is_for_this_service=sees_only_this_service)
 
 
 def _in_tools(config: Config, service: str) -> Iterator[Mention]:
@@ -68,22 +70,28 @@ def _in_tools(config: Config, service: str) -> Iterator[Mention]:
             yield Mention(setting, pattern, tuple(term.where.values()))
 
 
+def _in_flows(config: Config) -> Iterator[Mention]:
+    """In a flow, a name without a `/` is a service's, and not a tool's."""
+    for index, flow in enumerate(config.flows):
+        for pattern in flow.sources:
+            if "/" in pattern and not names_standard_method(pattern):
+                yield Mention(f"flows[{index}].from", pattern)
+        for pattern in flow.to:
+            if "/" in pattern and not names_standard_method(pattern):
+                yield Mention(f"flows[{index}].to", pattern, tuple(flow.at))
+
+
 def _in_privacy(config: Config) -> Iterator[Mention]:
     for name, private in config.private.items():
         yield from _in_permit(f"private.{name}.fill", private.fill)
-        send_to = private.send_to if isinstance(private.send_to, list) else [private.send_to]
-        for permit in send_to:
+        for permit in private.send_targets:
             yield from _in_permit(f"private.{name}.send_to", permit)
     for kind, patterns in config.redact.hide_from_agent.items():
         for pattern in patterns:
             yield Mention(f"redact.hide_from_agent.{kind}", pattern)
 
 
-def _in_permit(setting: str, permit: Json) -> Iterator[Mention]:
-    """A permit is a tool pattern, or a mapping from patterns to one or more pointers."""
-    if isinstance(permit, str):
-        yield Mention(setting, permit)
-        return
+def _in_permit(setting: str, permit: Places) -> Iterator[Mention]:
     for pattern, fields in permit.items():
         yield Mention(setting, pattern, (fields,) if isinstance(fields, str) else tuple(fields))
 

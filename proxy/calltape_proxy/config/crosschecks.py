@@ -29,7 +29,7 @@ def problems(config: Config, document: Document) -> Problems:
         yield from _check_private(private, ("private", name), config)
     written = {tuple(fold(str(step)) for step in path) for path in document.source.lines}
     for index, rule in enumerate(config.rules):
-        for key in _empty_conditions(rule):
+        for key in _empty_conditions(rule, config.version):
             if ("rules", str(index), key) in written:
                 yield Problem(("rules", index, key), "is empty. Fill it in, or remove the key to cover every call.")
         yield from _check_rule(rule, ("rules", index), config)
@@ -134,7 +134,7 @@ def _check_names_service(pattern: str, path: Path, config: Config) -> Problems:
         yield Problem(path, f"names the service '{service}', which is not configured. {advice}")
 
 
-def _empty_conditions(rule: Rule) -> list[str]:
+def _empty_conditions(rule: Rule, version: int) -> list[str]:
     when = rule.when or When()
     conditions = {
         "tool": rule.tool,
@@ -142,6 +142,8 @@ def _empty_conditions(rule: Rule) -> list[str]:
         "service": rule.service,
         "when": when.arguments or when.terms,
     }
+    if version >= 2:
+        conditions["after"] = rule.after
     return [key for key, condition in conditions.items() if not condition]
 
 

@@ -3,7 +3,7 @@
 from collections.abc import Container, Iterator
 
 from calltape_proxy.config.problems import Problem
-from calltape_proxy.config.redaction import configured_kinds
+from calltape_proxy.config.redaction import configured_kinds, disabled_kinds
 from calltape_proxy.config.scalars import fold, suggestion
 from calltape_proxy.config.schema import Config
 from calltape_proxy.plugins.discovery import may_have_installed_plugins
@@ -25,6 +25,11 @@ def flow_problems(config: Config, written: Container[tuple[str, ...]]) -> Iterat
                 yield Problem(
                     ("flows", index, "kinds"),
                     f"names the private value {kind}. Say where that may go with its own `fill` and `send_to`.",
+                )
+            elif flow.action != "allow" and kind in disabled_kinds(config.redact):
+                yield Problem(
+                    ("flows", index, "kinds"),
+                    f"has '{kind}', which redact.kinds turns off, so nothing would be stopped. Remove one of the two.",
                 )
             elif kind not in known_kinds and not config.plugins and not may_have_installed_plugins():
                 advice = suggestion(kind, known_kinds) or f"Use one of: {', '.join(known_kinds)}."

@@ -68,6 +68,8 @@ def dropped(before: Config, after: Config) -> str | None:
     if not is_enforced(after):
         return "No rule is in force now, and every call goes through."
     changes = []
+    if after.report_only and not before.report_only:
+        changes.append("With report_only, no rule stops a call.")
     if _STRICTNESS.index(after.default) < _STRICTNESS.index(before.default):
         changes.append(f"The default is now {after.default}, and was {before.default}.")
     if after.version < before.version:
@@ -76,8 +78,9 @@ def dropped(before: Config, after: Config) -> str | None:
     for index, rule in enumerate(before.rules):
         if (rule.action != "allow" or rule.limit is not None) and replace(rule, reason=None) not in kept:
             changes.append(f"The former rules[{index}] is gone or changed.")
+    kept_flows = [replace(flow, reason=None) for flow in after.flows]
     for index, flow in enumerate(before.flows):
-        if flow.action != "allow" and flow not in after.flows:
+        if flow.action != "allow" and replace(flow, reason=None) not in kept_flows:
             changes.append(f"The former flows[{index}] is gone or changed.")
     for pattern in _cutting_results(before):
         if pattern not in _cutting_results(after):
@@ -98,6 +101,8 @@ def warnings(config: Config) -> Iterator[str]:
         if hint := suggestion(name, config.services):
             yield f"flows[{index}] names the service {name}, which is not configured. {hint}"
     for index, rule in enumerate(config.rules):
+        if config.spans_task(rule):
+            continue
         own = {rule.service} if rule.service else set(map(service_of, rule.tool))
         for pattern in rule.after:
             owner = service_of(pattern)
@@ -105,5 +110,5 @@ def warnings(config: Config) -> Iterator[str]:
                 when = "never" if rule.action == "allow" else "always"
                 yield (
                     f"rules[{index}].after names {pattern}, but `after` sees only the calls to the same service. "
-                    f"The rule will {when} match."
+                    f"The rule will {when} match. Add `scope: task`."
                 )

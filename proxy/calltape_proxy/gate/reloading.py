@@ -23,7 +23,8 @@ _RELOADED = (
     "faults",
     "plugins",
 )
-_NEED_RESTART = ("private", "redact", "telemetry", "plugins")  # of a plugin, only the rules take effect at once
+# Of a plugin, only the rules take effect at once.
+_NEED_RESTART = ("private", "redact", "telemetry", "plugins", "tape", "pass_through", "limits", "retention")
 
 
 class Reloader:
@@ -62,6 +63,8 @@ class Reloader:
             return
         message = f"Reloaded the rules from {self._path}."
         not_applied = [name for name in _NEED_RESTART if getattr(edited, name) != getattr(self._loaded, name)]
+        if _pins(edited) != _pins(self._loaded):
+            not_applied.append("services")
         if not_applied:
             message += f" The changes under {' and '.join(not_applied)} need a restart."
         log.say(message)
@@ -83,3 +86,8 @@ class Reloader:
         except OSError:
             return None
         return status.st_size, status.st_mtime_ns, status.st_ino
+
+
+def _pins(config: Config) -> dict[str, tuple[str, str]]:
+    """Return the guards under `services`. The rest of a service's settings may come from the command line."""
+    return {name: (service.pin, service.drift) for name, service in config.services.items() if service.pin}

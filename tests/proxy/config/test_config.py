@@ -95,6 +95,8 @@ ERRORS = {
     "rules: [{tool: a}]": "1: rules[0] needs a value for 'action'.",
     "rules:\n- action: allow\n  tool:": "3: rules[0].tool is empty.",
     "rules:\n- action: allow\n  when:\n    arguments:": "3: rules[0].when is empty.",
+    "version: 2\nrules:\n- action: allow\n  after:": "4: rules[0].after is empty.",
+    "redact: {kinds: {health: no}}\nflows: [{kinds: health, action: deny}]": "2: flows[0].kinds has 'health', which re",
     "rules:\n- action: deny\n  tool: a, b": "3: rules[0].tool must be one name, or a list",
     "rules:\n- action: deny\n  tool: “a”": "3: rules[0].tool starts with a curly quote.",
     "rules:\n- action: deny\n  when:\n    arguments:\n      n: {$gtt: 1}": "5: rules[0].when.arguments.n has the unkn",
