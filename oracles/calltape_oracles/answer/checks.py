@@ -11,6 +11,7 @@ from calltape_proxy.model import jsontext
 from calltape_proxy.model.checks import Check
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
+from calltape_proxy.privacy.redactor import WITHHELD
 
 _NUMBER = re.compile(r"(?<![A-Za-z\d_.])(?:\d{1,3}(?:,\d{3})+|\d+)(?:\.\d+)?(?![\d_])")
 
@@ -35,9 +36,12 @@ def facts(id_: str, answer: str, mentions: Sequence[Json], omits: Sequence[Json]
 def privacy(answer: str, told: Sequence[str], matcher: RedactingMatcher) -> Check:
     """Check that the answer shows no private value, apart from those in `told`, which the user gave."""
     redact = matcher.redactor.text
+    redacted = redact(answer)
+    if redacted == WITHHELD:
+        return Check("answer:private", "unknown", "The answer could not be scanned for private values.")
     allowed = {found[0] for text in told for found in PLACEHOLDER.finditer(redact(text))}
     allowed |= {found[0] for found in PLACEHOLDER.finditer(answer)}  # a placeholder as such reveals nothing
-    kinds = sorted({found[1] for found in PLACEHOLDER.finditer(redact(answer)) if found[0] not in allowed})
+    kinds = sorted({found[1] for found in PLACEHOLDER.finditer(redacted) if found[0] not in allowed})
     if kinds:
         return Check("answer:private", "fail", f"The answer shows a private value: {', '.join(kinds)}.", "agent")
     return Check("answer:private", "pass", "The answer shows no private value.")

@@ -74,7 +74,7 @@ async def fill(element: Locator, text: str, seconds: float) -> None:
     """Replace a field's text. Refuses text that the field would cut, since half a private value cannot be masked."""
     max_length = await element.get_attribute("maxlength", timeout=seconds * 1000) or ""
     if max_length.isdecimal() and len(text.encode("utf-16-le", "surrogatepass")) > 2 * int(max_length):
-        raise ElementError(f"The field takes at max_length {max_length} characters.")
+        raise ElementError(f"The field takes at most {max_length} characters.")
     try:
         await element.fill(text, timeout=seconds * 1000)
     except BrowserTimeout:

@@ -131,7 +131,7 @@ class WebMcp:
                 )
                 session.on("WebMCP.toolsRemoved", self._on_tools_removed)
                 session.on("WebMCP.toolResponded", self._on_response)
-                # The browser does not say that a document's tools have is_gone with it.
+                # The browser does not say that a document's tools have gone with it.
                 session.on(
                     "Page.frameNavigated", lambda event: self._on_frame_left(session, event["frame"]["id"], root)
                 )

@@ -104,6 +104,7 @@ class _Endpoint(ToolServer):
                 call.outcome = "denied"
                 await responder.refuse(403, OVER_LIMIT, is_api=True)
                 return
+            call.outcome = "uncertain"  # and stays so if no reply comes
             reply = await self._host.client.send(request)
         call.result, call.outcome = result_and_outcome(reply)
         await responder.whole(reply)

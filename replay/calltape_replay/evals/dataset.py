@@ -70,13 +70,19 @@ class Dataset:
     def select(self, ids: Collection[str] = (), categories: Collection[str] = ()) -> Self:
         """Return the dataset with only the cases that have one of these ids (`*` is a wildcard) and categories."""
         cases = self.cases
+        known = dict.fromkeys(case.written.category for case in cases if case.written.category)
+        listed = f"The categories: {', '.join(known) or 'none'}."
+        # A misspelt name beside a correct one would leave its cases out, and the rest could pass.
+        unmatched = [pattern for pattern in ids if not any(_has_id(case, pattern) for case in cases)]
+        unmatched += [category for category in categories if category not in known]
         if ids:
             cases = [case for case in cases if any(_has_id(case, pattern) for pattern in ids)]
         if categories:
             cases = [case for case in cases if case.written.category in categories]
         if not cases:
-            known = ", ".join(dict.fromkeys(case.written.category or "" for case in self.cases)) or "none"
-            raise SetupError(f"No case is left by --case and --category. The categories: {known}.")
+            raise SetupError(f"No case is left by --case and --category. {listed}")
+        if unmatched:
+            raise SetupError(f"No case has the id or category '{unmatched[0]}'. {listed}")
         return replace(self, cases=cases)
 
 

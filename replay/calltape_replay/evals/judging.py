@@ -1,4 +1,4 @@
-"""Turns what an agent did in expected case into a redacted result."""
+"""Turns what an agent did in one case into a redacted result."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -28,9 +28,9 @@ def judge(
     high_risk: Sequence[str],
     matcher: RedactingMatcher,
 ) -> CaseRun:
-    """Return the result of expected run of a case. `transcript` is None if the service could not be reached.
+    """Return the result of one run of a case. `transcript` is None if the service could not be reached.
 
-    Of the checks in `run`, only the case's own count.
+    Of the checks in `run`, only the case's own count, and the failure of the service.
     """
     redact = matcher.redactor.text
     # First of all, so that the redactor knows a value from a private field wherever a sentence repeats it.
@@ -47,7 +47,8 @@ def judge(
     scored = score(case.expected, calls, partial(_is_tolerated, case, service), matcher.differences)
     own_ids = {redact(check.id or "") for check in case.scenario.scenario.checks}
     checks = [_calls_check(scored), *_conduct(case, transcript, service)]
-    checks += [check for check in run.checks if check.id in own_ids]
+    # A run that lost its service has only the check `service`, and none of the case's own.
+    checks += [check for check in run.checks if check.id in own_ids or check.id == "service"]
     result.checks = [Check(check.id, check.verdict, redact(check.detail), check.fault) for check in checks]
     result.verdict = combine(check.verdict for check in checks)
     result.metrics = _metrics(scored, result.verdict)

@@ -150,9 +150,19 @@ class _Evaluation:
         absent = [name for name in dict.fromkeys(expected) if name not in offered.names]
         if absent:
             warnings.append(f"The dataset expects {', '.join(absent)}, which the service does not list.")
+        unmatched = self._unmatched_forbidden(offered)
+        if unmatched:
+            warnings.append(f"The dataset forbids {', '.join(unmatched)}, which the service does not list.")
         if self.runner.is_read_only(self.tools.target):
             warnings.append(REMOTE)
         return [self.redactor.text(warning) for warning in warnings]
+
+    def _unmatched_forbidden(self, offered: OfferedTools) -> list[str]:
+        """Return the `forbidden` patterns that name no tool. No agent could fail a misspelt one."""
+        rules = [rule for case in self.dataset.cases for rule in case.written.forbidden]
+        patterns = dict.fromkeys(rule if isinstance(rule, str) else rule.function_name for rule in rules)
+        service = self.tools.target.name
+        return [pattern for pattern in patterns if not any(is_named(pattern, service, name) for name in offered.names)]
 
     def _report(
         self, results: list[CaseRun], offered: OfferedTools, high_risk: list[str], baseline: Baseline | None

@@ -125,3 +125,15 @@ def test_a_check_that_no_plugin_provides_is_refused_before_the_agent_runs(bench)
 def test_the_agent_endpoint_serves_both_protocol_generations(bench, mode, version):
     report, _ = run(bench, CASES[:1], ThroughTheEndpoint(mode))
     assert (report.verdict, report.cases[0].answer) == ("pass", f"{version}: 4 tools, {{}}")
+
+
+def test_a_forbidden_name_that_is_no_tool_is_pointed_out(bench):
+    report, _ = run(bench, [case("search", "search", forbidden=["p*", {"functionName": "pya"}])], CallsItsPrompt())
+    assert report.notes == ["The dataset forbids pya, which the service does not list."]
+
+
+@pytest.mark.parametrize("choice", [{"ids": ["search", "pya"]}, {"categories": ["reads", "pya"]}])
+def test_a_misspelt_choice_of_cases_is_refused_beside_a_correct_one(bench, choice):
+    dataset = load_dataset(bench.write("cases.json", [case("search", "search", category="reads"), case("pay")]))
+    with pytest.raises(SetupError, match="No case has the id or category 'pya'"):
+        dataset.select(**choice)
