@@ -29,7 +29,7 @@ from tests.support.processes import ROOT, eventually
 METHODS = {name: name for name in COMMANDS if name not in ("demo", "console", "completion", "hook")}
 METHODS |= {"eval": "evaluate", "import": "import_", "try": "try_"}
 SECOND_METHODS = {"proxy": "forward_proxy", "playback": "playback_task"}
-RENAMED = {("scenario", "sessions"): "session", ("init", "more"): "sessions", ("proxy", "forward"): "listen"}
+RENAMED = {("scenario", "sessions"): "session", ("proxy", "forward"): "listen"}
 TOOL = {"name": "search", "description": "Searches the notes for a word.", "inputSchema": {"type": "object"}}
 
 

@@ -11,7 +11,7 @@ from calltape.api.proposing import propose
 from calltape.api.recordings import SessionRef
 from calltape.api.results import CommandResult
 from calltape.api.settings import Settings, SettingsSource
-from calltape.api.targets import TargetOptions, require_target, with_target
+from calltape.api.targets import TargetOptions, names_target, require_target, with_target
 from calltape.api.wiring import open_proxy, temporary_tape
 from calltape.clients.starter import Starter, proposal_text
 from calltape.directories import user_config_path
@@ -126,7 +126,7 @@ async def init_config(
     if path and path.exists() and not force:
         raise SetupError(f"{path} exists. Choose another with -o FILE, print with -o -, or replace it with --force.")
     proposal = await propose(source, sessions) if sessions else None
-    if proposal and not any(options.get(key) for key in ("command", "url", "url_env", "api", "page", "service")):
+    if proposal and not names_target(options):
         text = proposal_text(proposal)
         if path:
             save(path, text.encode())
@@ -199,8 +199,7 @@ async def _list_tools(client: Client) -> list[Tool]:
         return await client.tools()
     except ServiceError:
         # A service that has only resources or prompts does not know the method.
-        error = (await client.request("tools/list", {})).value.get("error")
-        if isinstance(error, dict) and error.get("code") == rpc.METHOD_NOT_FOUND:
+        if rpc.error_code(await client.request("tools/list", {})) == rpc.METHOD_NOT_FOUND:
             return []
         raise
 

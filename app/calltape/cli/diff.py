@@ -8,6 +8,7 @@ from calltape.cli.options import SESSION_HELP
 from calltape_oracles.diff import Change, Comparison
 from calltape_oracles.diff.tasks import TaskComparison
 from calltape_proxy.model import jsontext
+from calltape_proxy.runtime.formatting import excerpts_at_difference
 
 EXAMPLE = """\
 calltape diff before after
@@ -16,7 +17,7 @@ calltape diff last good.jsonl --json
 """
 _SIGNS = {"changed": ("~ ", "yellow"), "added": ("+ ", "green"), "removed": ("- ", "red")}
 _MAX_CHANGES = 20
-_CONTEXT = 30  # characters shown before the first one that differs
+_WIDTH = 80  # characters shown of each value
 
 
 def arguments(parser: ArgumentParser) -> None:
@@ -80,16 +81,9 @@ def _print_changes(changes: list[Change], indent: str) -> None:
 
 
 def _describe(change: Change) -> str:
-    before = jsontext.dump_text(change.a)
-    after = jsontext.dump_text(change.b)
-    # In a long string, the part that differs may lie past what a line can show.
-    differing = (index for index, (old, new) in enumerate(zip(before, after, strict=False)) if old != new)
-    start = next(differing, 0) - _CONTEXT
-    if start > 0:
-        before = "…" + before[start:]
-        after = "…" + after[start:]
+    before, after = excerpts_at_difference(jsontext.dump_text(change.a), jsontext.dump_text(change.b), _WIDTH)
     if change.status == "added":
-        return output.brief(after)
+        return after
     if change.status == "removed":
-        return output.brief(before)
-    return f"{output.brief(before)} -> {output.brief(after)}"
+        return before
+    return f"{before} -> {after}"

@@ -27,7 +27,6 @@ def arguments(parser: ArgumentParser) -> None:
         metavar="SESSION",
         help="propose `returns` and `flows` from these; then TARGET is optional",
     )
-    parser.add_argument("--from", action="append", default=[], dest="more", metavar="SESSION", help="the same")
     add_listed_target(parser)
     parser.add_argument(
         "-o", "--output", metavar="FILE", help="where to write, or - for stdout; else the configuration"
@@ -37,7 +36,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 async def run(args: Namespace) -> int:
     """Write the configuration to a file or to stdout."""
-    sessions = [*args.sessions, *args.more]
+    sessions = args.sessions
     result = await init_config(
         args.source, target_options(args), args.output, force=args.force, timeout=args.timeout, sessions=sessions
     )

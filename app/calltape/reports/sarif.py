@@ -77,7 +77,7 @@ def _result(finding: ReportedFinding, uri: str, *, has_baseline: bool) -> dict[s
     }
     result: dict[str, Any] = {
         "ruleId": _rule_id(finding),
-        "level": "error" if finding.verdict == "fail" else "warning" if finding.warning else "note",
+        "level": _level(finding),
         "rank": _RANKS[finding.severity],
         "message": _message(finding.detail),
         "locations": [location],
@@ -89,6 +89,12 @@ def _result(finding: ReportedFinding, uri: str, *, has_baseline: bool) -> dict[s
         result["baselineState"] = "unchanged" if is_accepted else "new"
         result["suppressions"] = [{"kind": "external", "status": "accepted"}] if is_accepted else []
     return result
+
+
+def _level(finding: ReportedFinding) -> str:
+    if finding.verdict == "fail":
+        return "error"
+    return "warning" if finding.warning else "note"
 
 
 def _message(text: str) -> dict[str, str]:

@@ -1,5 +1,6 @@
 """Two JSON values side by side, key against key and item against item, with long unchanged stretches left out."""
 
+import os
 from collections.abc import Iterable, Iterator
 from itertools import groupby, islice, zip_longest
 from typing import Literal, NamedTuple
@@ -103,7 +104,7 @@ def _shorten(row: Row) -> Row:
     """A long line keeps the place where the two sides differ, such as a sentence added to a long description."""
     shared = 0
     if row.kind == "changed":
-        shared = _common_prefix_length(row.before or "", row.after or "")
+        shared = len(os.path.commonprefix([row.before or "", row.after or ""]))  # noqa: RUF071 - these are not paths
     return row._replace(before=_shorten_line(row.before, shared), after=_shorten_line(row.after, shared))
 
 
@@ -115,10 +116,3 @@ def _shorten_line(line: str | None, shared: int) -> str | None:
     if len(line) > MAX_LINE:
         line = line[:MAX_LINE] + "…"
     return line
-
-
-def _common_prefix_length(first: str, second: str) -> int:
-    for index, (a, b) in enumerate(zip(first, second, strict=False)):
-        if a != b:
-            return index
-    return min(len(first), len(second))
