@@ -26,7 +26,7 @@ def approval_lines(question: ApprovalRequest, now: float) -> list[str]:
     lines = [f"Arguments: {jsontext.dump_text(question.arguments)}"]
     for name, value in question.terms.items():
         if value is None:
-            lines.append(f"{name}: unknown: no earlier result in this session gives it")
+            lines.append(f"{name}: unknown: no earlier result gives it")
         else:
             lines.append(f"{name}: {jsontext.dump_text(value)}")
     if question.identity:
