@@ -1,7 +1,7 @@
 """Whether a detected value that one service showed may go to another. The first flow that matches decides."""
 
 from collections.abc import Collection, Iterable, Iterator, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from calltape_proxy.config.schema import Config, Flow
 from calltape_proxy.gate import matching
@@ -79,6 +79,20 @@ def explain(flows: Sequence[Flow], stopped: Sequence[Crossing]) -> str:
         sentences[_MAX_NAMED:] = [f"There are {len(sentences) - _MAX_NAMED} more such values."]
     reasons = [flows[crossing.flow].reason for crossing in stopped if crossing.flow is not None]
     return " ".join([*sentences, *dict.fromkeys(filter(None, reasons))])
+
+
+def named(stopped: Sequence[Crossing]) -> list[dict[str, Any]]:
+    """Return, as data for an approver, the values that `explain` has a sentence for."""
+    distinct = {crossing.describe(): crossing for crossing in stopped}
+    return [
+        {
+            **{name: getattr(crossing.source, name) for name in ("kind", "service", "tool", "session", "seq")},
+            "path": pointer.join(crossing.path) if crossing.path else None,
+            "rule": crossing.rule,
+            "detail": detail,
+        }
+        for detail, crossing in list(distinct.items())[:_MAX_NAMED]
+    ]
 
 
 def refusal(name: str, explanation: str) -> Refusal:

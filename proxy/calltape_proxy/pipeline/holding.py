@@ -8,7 +8,7 @@ from collections.abc import Callable
 
 from msgspec.structs import replace
 
-from calltape_proxy.gate import command, dialog
+from calltape_proxy.gate import command, dialog, flows
 from calltape_proxy.gate.approval_queue import Hold
 from calltape_proxy.gate.binding import binding_of
 from calltape_proxy.gate.tool_settings import settings_for
@@ -98,6 +98,7 @@ class Holder:
             reason=reason,
             repeats=dataclasses.asdict(call.earlier) if call.earlier else None,
             identity=rows.identity(proxy.redactor, session.identity),
+            flows=flows.named(call.crossings),
         )
         if call.tool_class != "read":
             claim = self._writes.claim_for(call, settings)
@@ -109,9 +110,9 @@ class Holder:
         """Return the question without what the boundary hides. A plugin's reason may quote the arguments."""
         if not boundary.active:
             return question
-        shown = [question.arguments, question.terms, question.reason]
-        arguments, terms, reason = boundary.inbound(self._session.service, shown)
-        return replace(question, arguments=arguments, terms=terms, reason=reason)
+        shown = [question.arguments, question.terms, question.reason, question.flows]
+        arguments, terms, reason, crossings = boundary.inbound(self._session.service, shown)
+        return replace(question, arguments=arguments, terms=terms, reason=reason, flows=crossings)
 
     async def _ask(self, exchange: Exchange, call: Call, question: ApprovalRequest) -> None:
         config, queue = self._proxy.config, self._proxy.approvals
