@@ -1,6 +1,6 @@
 """Audits sessions for leaks, against a baseline if there is one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -76,8 +76,12 @@ async def collect(
     since: float | None = None,
     subject: str | None = None,
     deep: bool = False,
+    on_step: Callable[[], object] = lambda: None,
 ) -> Audit:
-    """Return an Audit that has taken in the sessions, and the others on the tape that their values came from."""
+    """Return an Audit that has taken in the sessions, and the others on the tape that their values came from.
+
+    `on_step` is called often, and may raise to end the work.
+    """
     tasks = [(await spool_task(source, reference), is_task(reference)) for reference in sessions]
     recordings = [recording for task, _ in tasks for recording in task.recordings]
     today = TodaysRedaction(settings)
@@ -86,10 +90,10 @@ async def collect(
         await today.load_learned(required=subject is not None)
     if deep:
         learn_from_recordings(in_pages(recordings), today.redactor)
-    audit = new_audit(settings, today, subject)
+    audit = new_audit(settings, today, subject, on_step)
     for task, is_whole in tasks:
         for recording in task.recordings:
-            today.rewrite(recording)
+            today.rewrite(recording, lambda _: on_step())
             audit.add(recording, in_task=is_whole)
     if not is_on_tape:
         return audit
@@ -101,23 +105,25 @@ async def collect(
                 await learn_from_tape(tape, today.redactor, where)
             extents = await reader.list_extents(tape, *where.session_conditions(), *where.time_conditions())
             async for recording in reader.spools(tape, extents):
-                today.rewrite(recording)
+                today.rewrite(recording, lambda _: on_step())
                 audit.add(recording)
         # A run's values are its own, even where live traffic had the same ones.
         is_live = all(recording.session.origin == "live" for recording in recordings)
         if is_live and (sessions or since is not None):
             async for recording in spool_sources(tape, audit.values_passed_on(), audit.sessions):
-                today.rewrite(recording)
+                today.rewrite(recording, lambda _: on_step())
                 audit.add_context(recording)
         for digests in batches(audit.values_passed_on(), _DIGESTS_AT_ONCE):
             audit.add_parts(await today.sources_of(tape, digests))
     return audit
 
 
-def new_audit(settings: Settings, today: TodaysRedaction, subject: str | None = None) -> Audit:
+def new_audit(
+    settings: Settings, today: TodaysRedaction, subject: str | None = None, on_step: Callable[[], object] = lambda: None
+) -> Audit:
     """Return an empty audit under today's flows and exemptions."""
     person = None if subject is None else find_subject(today, subject)
-    return Audit(settings.config.flows, subject=person, ignored=exemptions(settings, today))
+    return Audit(settings.config.flows, subject=person, ignored=exemptions(settings, today), on_step=on_step)
 
 
 def exemptions(settings: Settings, today: TodaysRedaction) -> list[str]:

@@ -14,6 +14,7 @@ from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.index import storage, tallies, text
 from calltape_proxy.tape.index.storage import Block
 from calltape_proxy.tape.index.tallies import Tally, ToolKey
+from calltape_proxy.tape.positions import settled_position
 from calltape_proxy.tape.schema import call_records
 
 BLOCK = 256  # calls
@@ -44,10 +45,12 @@ def was_asked(call: CallRecord) -> bool:
 
 async def advance(tape: Tape) -> bool:
     """Write some of the blocks that are missing or out of date. Return False if there were none."""
+    settled = await settled_position(tape)
     async with tape.connect() as connection:
         generation = await storage.generation(connection)
         end = await storage.indexed_to(connection)
-        wanted = (await storage.outdated(connection))[:_BLOCKS_AT_ONCE] or await _next_blocks(connection, end)
+        outdated = await storage.outdated(connection)
+        wanted = outdated[:_BLOCKS_AT_ONCE] or await _next_blocks(connection, end, settled)
         deadline = time.monotonic() + _STEP_SECONDS
         blocks = []
         for first, last in wanted:
@@ -85,10 +88,10 @@ async def totals(tape: Tape) -> Totals:
     return Totals(found, is_whole)
 
 
-async def _next_blocks(connection: AsyncConnection, end: int) -> list[tuple[int, int]]:
+async def _next_blocks(connection: AsyncConnection, end: int, settled: int) -> list[tuple[int, int]]:
     """Return the first and last id of the next blocks. The newest calls wait until they fill one."""
-    query = select(_calls.id).where(_calls.id > end).order_by(_calls.id).limit(BLOCK * _BLOCKS_AT_ONCE)
-    lasts = (await connection.scalars(query)).all()[BLOCK - 1 :: BLOCK]
+    query = select(_calls.id).where(_calls.id > end, _calls.id <= settled).order_by(_calls.id)
+    lasts = (await connection.scalars(query.limit(BLOCK * _BLOCKS_AT_ONCE))).all()[BLOCK - 1 :: BLOCK]
     return [(previous + 1, last) for previous, last in zip([end, *lasts], lasts, strict=False)]
 
 

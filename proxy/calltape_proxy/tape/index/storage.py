@@ -16,6 +16,7 @@ from calltape_proxy.tape.schema import call_records, facts, index_blocks, index_
 
 T = TypeVar("T")
 _GENERATION = "index"
+_AUDIT = "audit of "  # and an origin
 _KEYS_AT_ONCE = 500
 _blocks = index_blocks.c
 
@@ -87,6 +88,17 @@ async def store(connection: AsyncConnection, blocks: Sequence[Block]) -> None:
     await _write_totals(connection, totals)
 
 
+async def saved_audit(connection: AsyncConnection, origin: str) -> str | None:
+    """Return what `save_audit` was last given for an origin, unless there has been a scrub or a prune since."""
+    return await connection.scalar(select(facts.c.value).where(facts.c.name == _AUDIT + origin))
+
+
+async def save_audit(connection: AsyncConnection, origin: str, text: str) -> None:
+    """Save the last complete audit of an origin's traffic, which a console shows while it makes a new one."""
+    await connection.execute(delete(facts).where(facts.c.name == _AUDIT + origin))
+    await connection.execute(facts.insert().values(name=_AUDIT + origin, value=text))
+
+
 async def forget_sessions(tape: Tape, connection: AsyncConnection, session_ids: Collection[str]) -> None:
     """Empty each block that has a call of these sessions, before the calls are deleted. It is then out of date."""
     if not session_ids:
@@ -109,6 +121,7 @@ async def forget_everything(tape: Tape, connection: AsyncConnection) -> None:
 
 
 async def _start_generation(tape: Tape, connection: AsyncConnection) -> None:
+    await connection.execute(delete(facts).where(facts.c.name.startswith(_AUDIT)))
     value = secrets.token_hex(8)
     insert = tape.insert(facts).values(name=_GENERATION, value=value)
     await connection.execute(insert.on_conflict_do_update(index_elements=["name"], set_={"value": value}))
