@@ -1,19 +1,23 @@
 """How much longer the console's pages take on a tape of 1,000,000 calls than on one of 10,000. The aim is under twice.
 
-Each size is built as many short sessions, and as one long one, on SQLite and, where it is installed, on PostgreSQL.
-The large tapes need about 4 GB of temporary space.
+Each size is built as many short sessions on SQLite and, where it is installed, on PostgreSQL, and as one long session
+on SQLite. Every reply holds a personal value. Pages are timed once the index and the audit have been made, and the time
+to make them is reported too. The large tapes need about 4 GB of temporary space.
 """
 
 import asyncio
 import contextlib
+import re
 import sqlite3
 import statistics
 import tempfile
 import time
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import asyncpg
 import httpx2
+import psutil
 
 from calltape_proxy.tape.database import open_tape
 from calltape_proxy.tape.location import Location
@@ -22,8 +26,9 @@ from tests.support.processes import Workspace
 
 SMALL, LARGE = 10_000, 1_000_000
 SHAPES = {"sessions of 20 calls": 20, "one session": None}
-ROUNDS = 9
+ROUNDS = 7
 AIM = 2
+OLDEST = "Москва"  # only the first call has it
 
 _COUNT = "WITH RECURSIVE counter(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM counter WHERE i + 1 < {}) "
 _SESSIONS = """
@@ -63,6 +68,9 @@ def build(path, calls, each=None):
         parts = {_SESSIONS: sessions, _MESSAGES + _LISTINGS: sessions, _MESSAGES + _TRAFFIC: 2 * calls, _CALLS: calls}
         for statement, rows in parts.items():
             tape.execute(_COUNT.format(rows) + statement, values)
+        tape.execute(
+            "UPDATE messages SET body = replace(body, 'room', ?) WHERE session = ? AND n = 2", (OLDEST, "0" * 12)
+        )
         tape.commit()
         tape.execute("PRAGMA journal_mode = WAL")
 
@@ -73,68 +81,139 @@ async def copy_to_postgres(path, address):
     server = await asyncpg.connect(address)
     with contextlib.closing(sqlite3.connect(path, detect_types=sqlite3.PARSE_DECLTYPES)) as tape:
         sqlite3.register_converter("BOOLEAN", lambda value: value == b"1")
-        for table in ("sessions", "messages", "call_records"):
+        for table in ("facts", "sessions", "messages", "bodies", "call_records", "learned", "reports"):
             rows = tape.execute(f"SELECT * FROM {table}")
             await server.copy_records_to_table(table, records=rows, columns=[one[0] for one in rows.description])
+    for table in ("call_records", "learned"):
+        await server.execute(f"SELECT setval('{table}_id_seq', max(id)) FROM {table}")
     await server.execute("VACUUM ANALYZE")  # as the server would by itself, in time
     await server.close()
 
 
 def pages(calls, each=None):
-    """Every list, and its costliest uses: a page from the middle, and a search that finds nothing."""
+    """Every list, and its costliest uses: a page from the middle, and searches that find nothing or the oldest call."""
     session = f"/sessions/{calls // (each or calls) // 2:012x}"
     return {
-        "sessions": "/",
-        "sessions, no match": "/?q=absent",
-        "sessions by label": "/?label=trip-0",
+        "the newest task": "/",
+        "tasks": "/tasks",
+        "sessions": "/sessions",
+        "sessions, no match": "/sessions?q=absent",
+        "sessions by label": "/sessions?label=trip-0",
         "calls": "/calls",
         "calls, the middle": f"/calls?before={calls * 3 // 4}",
-        "calls, no match": "/calls?q=absent",
-        "calls, no such service": "/calls?service=absent",
-        "calls that failed": "/calls?outcome=error&tool=tool_*",
+        "search, no match": "/calls?q=absent",
+        "search, the oldest call": f"/calls?q={OLDEST.lower()}",
+        "search, many matches": "/calls?q=room",
+        "search, no such service": "/calls?service=absent",
+        "search, failed calls": "/calls?outcome=error&tool=hotel/tool_*",
         "a session": session,
         "a session, an early call": f"{session}?call={1 if each else 200}",
         "a session, no match": f"{session}?q=absent",
         "a session's messages": f"{session}/messages",
         "approvals": "/approvals",
-        "leaks": "/leaks",
         "tools": "/tools",
         "runs": "/runs",
         "the pulse": "/pulse",
     }
 
 
-def measure(each, sizes, database):
-    """Median milliseconds for each page and size. The sizes take turns, so that a busy moment falls on both."""
-    with contextlib.ExitStack() as stack:
-        clients = {}
-        for calls in sizes:
-            workspace = Workspace(Path(stack.enter_context(tempfile.TemporaryDirectory())))
-            stack.callback(workspace.close)
-            build(workspace.tape, calls, each)
-            if database == "PostgreSQL":
-                workspace.env |= {"CALLTAPE_TAPE": postgres.server().database(), "CALLTAPE_KEY": "a key for this tape"}
-                asyncio.run(copy_to_postgres(workspace.tape, workspace.env["CALLTAPE_TAPE"]))
-            address = workspace.listen("console")[1]
-            client = httpx2.Client(base_url=address.partition("/?")[0], timeout=120, trust_env=False)
-            clients[calls] = stack.enter_context(client)
-            client.get(address).raise_for_status()
-        times = {name: {calls: [] for calls in sizes} for name in pages(SMALL)}
-        for name, by_size in times.items():
-            for _ in range(ROUNDS):
-                for calls, client in clients.items():
-                    start = time.perf_counter()
-                    client.get(pages(calls, each)[name]).raise_for_status()
-                    by_size[calls].append(1000 * (time.perf_counter() - start))
-    return {name: [statistics.median(by_size[calls]) for calls in sizes] for name, by_size in times.items()}
+class Console:
+    """A console on a tape of its own."""
+
+    def __init__(self, stack, database, calls, each):
+        self.calls, self.each = calls, each
+        workspace = Workspace(Path(stack.enter_context(tempfile.TemporaryDirectory())))
+        stack.callback(workspace.close)
+        build(workspace.tape, calls, each)
+        if database == "PostgreSQL":
+            workspace.env |= {"CALLTAPE_TAPE": postgres.server().database(), "CALLTAPE_KEY": "a key for this tape"}
+            asyncio.run(copy_to_postgres(workspace.tape, workspace.env["CALLTAPE_TAPE"]))
+        process, address = workspace.listen("console")
+        self.started = time.perf_counter()
+        self.process = psutil.Process(process.popen.pid)
+        self.http = stack.enter_context(
+            httpx2.Client(base_url=address.partition("/?")[0], timeout=120, trust_env=False)
+        )
+        self.http.get(address).raise_for_status()
+
+    def text(self, address):
+        return self.http.get(address).raise_for_status().text
+
+    def milliseconds(self, address):
+        start = time.perf_counter()
+        self.text(address)
+        return 1000 * (time.perf_counter() - start)
+
+    def wait_for(self, address):
+        """Return the page once it covers the whole tape."""
+        while "data-behind" in (text := self.text(address)):
+            time.sleep(1)
+        return text
+
+    def index(self):
+        """Return the seconds from the start until Tools and search covered every call."""
+        counts = re.findall(r'data-label="Calls">([\d,]+)', self.wait_for("/tools"))
+        seconds = time.perf_counter() - self.started
+        assert sum(int(count.replace(",", "")) for count in counts) == self.calls
+        assert self.wait_for(f"/calls?q={OLDEST.lower()}").count(OLDEST) == 1
+        return seconds
+
+    def audit(self):
+        """Return the seconds that the first audit takes, and the median time of Leaks and Approvals meanwhile."""
+        start, leaks, approvals = time.perf_counter(), [], []
+        while "data-behind" in (text := self.text("/leaks")):
+            leaks.append(self.milliseconds("/leaks"))
+            approvals.append(self.milliseconds("/approvals"))
+            time.sleep(2)
+        assert f'data-label="Times">{self.calls:,}<' in text
+        return time.perf_counter() - start, statistics.median(leaks or [0]), statistics.median(approvals or [0])
+
+
+def compare(consoles, addresses):
+    """Print each page's median times, and return its ratio. The sizes take turns, so a busy moment falls on both."""
+    ratios = {}
+    for name in addresses[0]:
+        rounds = [
+            [console.milliseconds(its[name]) for console, its in zip(consoles, addresses, strict=True)]
+            for _ in range(ROUNDS)
+        ]
+        few, many = map(statistics.median, zip(*rounds, strict=True))
+        ratios[name] = many / few
+        print(f"  {name:26}{few:>9.1f} ms{many:>9.1f} ms{many / few:>8.2f}", flush=True)
+    return ratios
 
 
 def main(large=LARGE):
-    for database in ["SQLite", "PostgreSQL"] if postgres.programs() else ["SQLite"]:
-        worst = 0
-        for shape, each in SHAPES.items():
-            print(f"{shape:28}{SMALL:>12,}{large:>12,}   ratio")
-            for name, (few, many) in measure(each, (SMALL, large), database).items():
-                print(f"  {name:26}{few:>9.1f} ms{many:>9.1f} ms{many / few:>8.2f}")
-                worst = max(worst, many / few)
-        print(f"On {database} the worst ratio is {worst:.2f} (aim: under {AIM}).")
+    cases = [("SQLite", "one session"), ("SQLite", "sessions of 20 calls")]
+    if postgres.programs():
+        cases.append(("PostgreSQL", "sessions of 20 calls"))
+    ratios, audited = {}, {}
+    with contextlib.ExitStack() as kept:
+        for database, shape in cases:
+            each = SHAPES[shape]
+            with contextlib.ExitStack() as stack:
+                print(f"{database}, {shape}\n{'':28}{SMALL:>12,}{large:>12,}   ratio")
+                consoles, seconds = [], []
+                for calls in (SMALL, large):
+                    consoles.append(Console(stack, database, calls, each))
+                    seconds.append(consoles[-1].index())
+                print(f"  {'indexing, once':26}{seconds[0]:>10.1f} s{seconds[1]:>10.1f} s")
+                found = compare(consoles, [pages(console.calls, each) for console in consoles])
+                ratios |= {f"{name} ({database}, {shape})": ratio for name, ratio in found.items()}
+                if each:
+                    audited[database] = consoles
+                    kept.push(stack.pop_all())
+
+        # The first audit takes minutes and one core, so the databases do theirs at the same time.
+        with ThreadPoolExecutor() as pool:
+            firsts = list(pool.map(lambda consoles: [console.audit() for console in consoles], audited.values()))
+        for (database, consoles), (few, many) in zip(audited.items(), firsts, strict=True):
+            print(f"{database}, Leaks\n  {'the first audit':26}{few[0]:>10.1f} s{many[0]:>10.1f} s")
+            for index, name in ((1, "leaks, meanwhile"), (2, "approvals, meanwhile")):
+                print(f"  {name:26}{few[index]:>9.1f} ms{many[index]:>9.1f} ms")
+            found = compare(consoles, [{"leaks": "/leaks", "flows": "/flows"}] * 2)
+            ratios |= {f"{name} ({database})": ratio for name, ratio in found.items()}
+            memory = [console.process.memory_info().rss / 1e6 for console in consoles]
+            print(f"  {'memory':26}{memory[0]:>9.0f} MB{memory[1]:>9.0f} MB")
+    over = [f"{name}: {ratio:.1f}" for name, ratio in ratios.items() if ratio >= AIM]
+    print(f"{len(ratios) - len(over)} of {len(ratios)} ratios are under {AIM}.", *over, sep="\n  ")

@@ -10,9 +10,10 @@ from collections.abc import Iterable
 from urllib.parse import urlsplit
 
 from starlette.requests import Request
-from starlette.responses import PlainTextResponse
+from starlette.responses import HTMLResponse, PlainTextResponse
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
+from calltape.reports.html import policy, render
 from calltape_proxy.protocols.urls import is_loopback
 
 _HEADERS = {
@@ -27,7 +28,6 @@ _HEADERS = {
     "cross-origin-opener-policy": "same-origin",
     "cross-origin-resource-policy": "same-origin",
 }
-_NO_TOKEN = "This needs the console's token. Open the whole URL that `calltape console` printed, with its ?token=."
 
 
 class Guard:
@@ -66,7 +66,8 @@ class Guard:
                 cookie += "; Secure"
             headers["set-cookie"] = cookie
         elif not matches_secret(request.cookies.get(self._cookie_name), self._cookie_value):
-            app = PlainTextResponse(_NO_TOKEN, 401, {"www-authenticate": "Bearer"})
+            app = HTMLResponse(render("locked", None), 401, {"www-authenticate": "Bearer"})
+            headers["content-security-policy"] = f"{policy()}; frame-ancestors 'none'"
         await app({**scope, "state": {"csrf": self._csrf}}, receive, send_with_headers)
 
     def _is_own_host(self, request: Request) -> bool:

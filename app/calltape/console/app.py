@@ -10,7 +10,7 @@ from starlette.routing import Mount, Route
 from starlette.staticfiles import StaticFiles
 from starlette.types import Receive, Scope, Send
 
-from calltape.console import approvals, details, downloads, leaks, queries, runs, tools, traffic
+from calltape.console import approvals, comparing, details, downloads, leaks, queries, runs, tasks, tools, traffic
 from calltape.console.pages import render_page, tape_of
 from calltape.console.source import Source
 from calltape.reports.html import STYLE
@@ -22,7 +22,10 @@ from calltape_proxy.runtime.invisible import spelled
 def make_app(source: Source) -> Starlette:
     """Return the console's application. It does no authentication, so serve it only behind a `Guard`."""
     routes = [
-        Route("/", traffic.sessions),
+        Route("/", tasks.home),
+        Route("/tasks", tasks.tasks),
+        Route("/tasks/{task}", tasks.task),
+        Route("/sessions", traffic.sessions),
         Route("/calls", traffic.calls),
         Route("/sessions/{session}", traffic.session),
         Route("/sessions/{session}/messages", traffic.messages),
@@ -33,11 +36,15 @@ def make_app(source: Source) -> Starlette:
         Route("/approvals/{hold}", approvals.answer, methods=["POST"]),
         Route("/grants/{grant}/revoke", approvals.revoke, methods=["POST"]),
         Route("/leaks", leaks.leaks),
+        Route("/flows", leaks.flows),
+        Route("/person", leaks.person_form),
+        Route("/person", leaks.person_search, methods=["POST"]),
+        Route("/person/{search}", leaks.person),
         Route("/tools", tools.tools),
         Route("/runs", runs.runs),
         Route("/runs/{report}", runs.run),
         Route("/runs/{report}/download", downloads.report),
-        Route("/diff", runs.diff),
+        Route("/diff", comparing.diff),
         Route("/pulse", _pulse),
         Mount("/static", StaticFiles(directory=Path(__file__).with_name("static"))),
         Mount("/shared", StaticFiles(directory=STYLE.parent)),

@@ -4,20 +4,22 @@ from typing import cast, get_args
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import RedirectResponse, Response
+from starlette.responses import JSONResponse, RedirectResponse, Response
 
 from calltape.api.approving import Answer, Approvals, Scope
 from calltape.console import queries
-from calltape.console.pages import read_form, render_page, string_param, tape_of
+from calltape.console.pages import read_form, render_page, source_of, string_param, tape_of
 from calltape_proxy.model.approval_request import ApprovalRequest
 from calltape_proxy.model.errors import SetupError
-from calltape_proxy.model.records import CallRecord
 from calltape_proxy.tape import reader
 from calltape_proxy.tape.grants import Grant
 from calltape_proxy.tape.holds import NotSent
+from calltape_proxy.tape.index import search
 
-LOOK_BACK = 300  # calls that are searched for recent answers
 MAX_ANSWERS = 15
+MAX_GRANTED = 5
+_GRANTED_AMONG = 100  # of the latest calls
+_SEARCH_SECONDS = 0.1  # the cards are on the same page
 
 
 async def waiting(request: Request) -> Response:
@@ -31,18 +33,21 @@ async def waiting(request: Request) -> Response:
     except SetupError as error:  # most likely the key is missing, and the rest of the page needs none
         problem = str(error)
     tape = await tape_of(request)
-    latest = await reader.list_calls(tape, limit=LOOK_BACK, content=False)
-    ended = [call for call in reversed(latest) if _was_held(call)][:MAX_ANSWERS]
-    session_ids = {hold.session for hold in held} | {call.session for call in ended}
+    source_of(request).indexer.start()
+    ended = await search.find_calls(tape, reader.EVERYTHING, MAX_ANSWERS, only_asked=True, seconds=_SEARCH_SECONDS)
+    latest = await reader.list_calls(tape, limit=_GRANTED_AMONG, content=False)
+    granted = [call for call in reversed(latest) if call.approval and call.approval.via == "grant"][:MAX_GRANTED]
+    session_ids = {hold.session for hold in held} | {call.session for call in (*ended.calls, *granted)}
     return await render_page(
         request,
         "approvals.html",
         questions=held,
+        reasons={hold.id: _own_reason(hold) for hold in held},
         grants=grants,
         ended=ended,
+        granted=granted,
         sessions=await queries.sessions_by_id(tape, session_ids),
         problem=problem,
-        look_back=LOOK_BACK,
     )
 
 
@@ -60,19 +65,21 @@ async def answer(request: Request) -> Response:
     if hold_id not in [hold.id for hold in await approvals.pending()]:
         raise HTTPException(409, "That call no longer waits: it was answered elsewhere, cancelled or expired.")
     try:
-        await approvals.answer(hold_id, cast(Answer, given_answer), cast(Scope, scope), reason)
+        result = await approvals.answer(hold_id, cast(Answer, given_answer), cast(Scope, scope), reason)
     except NotSent as refusal:
         raise HTTPException(409, str(refusal)) from None
+    if request.headers.get("accept") == "application/json":
+        return JSONResponse(result.as_json())
     return RedirectResponse("/approvals", 303)
 
 
 async def revoke(request: Request) -> Response:
-    """End one grant."""
+    """End one grant. If it is gone already, as after a second click, the page that follows shows that."""
     await read_form(request)  # for its CSRF check
     approvals = await _approvals(request)
     grant_id = string_param(request, "grant")
-    if not grant_id or not await approvals.revoke(grant_id):
-        raise HTTPException(404, "There is no such grant. It may have been revoked already.")
+    if grant_id:
+        await approvals.revoke(grant_id)
     return RedirectResponse("/approvals", 303)
 
 
@@ -80,7 +87,9 @@ async def _approvals(request: Request) -> Approvals:
     return Approvals(await tape_of(request), via="console")
 
 
-def _was_held(call: CallRecord) -> bool:
-    if call.approval:
-        return call.approval.via != "script"  # a scenario's answers are written beforehand, and nobody was asked
-    return call.outcome == "expired"
+def _own_reason(hold: ApprovalRequest) -> str:
+    """Return the reason that the configuration gives, without the sentences on flows, which the card draws."""
+    reason = hold.reason or ""
+    for flow in hold.flows:
+        reason = reason.replace(flow["detail"], "")
+    return reason.strip()

@@ -27,6 +27,7 @@ class Detail:
     record: dict[str, Json]
     url: str
     literal: Sequence[str] = ()  # the placeholders that the agent saw as such in a call's reply
+    state: str | None = None  # of a call
 
     def more(self, view: str) -> tree.More:
         """Return the function that makes links to the undrawn parts of one of the record's values."""
@@ -46,7 +47,8 @@ async def read_call(request: Request) -> Detail:
     if record is None:
         raise HTTPException(404, f"The session has no call {seq}.")
     literal = await queries.literal(tape, session.id, record.reply or 0)
-    return Detail(session, as_json(record), f"/sessions/{quote(session.id)}/calls/{seq}", literal)
+    shown = as_json(record)
+    return Detail(session, shown, f"/sessions/{quote(session.id)}/calls/{seq}", literal, calls.state_of(shown, session))
 
 
 async def read_message(request: Request) -> Detail:

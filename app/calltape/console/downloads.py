@@ -1,4 +1,4 @@
-"""A session as a scenario or an export, and a run or an eval as its one-file report."""
+"""A session as a scenario or an export, and a saved report as one file."""
 
 import asyncio
 import re
@@ -38,7 +38,7 @@ async def session(request: Request) -> Response:
 
 
 async def report(request: Request) -> Response:
-    """Download a run or an eval as one HTML file."""
+    """Download a saved report as one HTML file."""
     saved = await saved_report(request)
     content = await asyncio.to_thread(render, saved.kind, saved.body)
     return _attachment(content, f"{saved.kind}-{saved.id}", "html")

@@ -1,45 +1,84 @@
-"""The audit of recent traffic, or of one session."""
+"""The audit of the whole tape, of a task or of a session: all its findings, the flows, or those of one person."""
 
 import asyncio
+from typing import Any, get_args
 
+from starlette.exceptions import HTTPException
 from starlette.requests import Request
-from starlette.responses import Response
+from starlette.responses import RedirectResponse, Response
 
 from calltape.console import queries
-from calltape.console.pages import render_page, session_of, string_param, tape_of
+from calltape.console.pages import read_form, render_page, session_of, source_of, string_param, tape_of
 from calltape.console.traffic import CHOICES
-from calltape_oracles.leaks import Audit
-from calltape_oracles.leaks.report import audit_report
+from calltape.reports.flows import routes
+from calltape_proxy.model.errors import SetupError
+from calltape_proxy.model.records import Origin
+from calltape_proxy.model.tasks import summarize
 
-MAX_MESSAGES = 4000
+_MAX_SUBJECT = 500  # characters
 
 
 async def leaks(request: Request) -> Response:
-    """Show the audit of at most MAX_MESSAGES messages, and say so if there were more."""
-    tape = await tape_of(request)
+    """Show what `calltape audit` reports."""
+    return await render_page(request, "leaks.html", 200, **await _audit(request))
+
+
+async def flows(request: Request) -> Response:
+    """Show which service's values went where, and the configuration's `flows`."""
+    values = await _audit(request)
+    settings = await asyncio.to_thread(source_of(request).settings.load, secrets=False)
+    travelled = routes(values["report"]["findings"])
+    return await render_page(request, "flows.html", 200, **values, routes=travelled, entries=settings.config.flows)
+
+
+async def person_form(request: Request) -> Response:
+    """Show the form that searches for one person."""
+    return await render_page(request, "person.html")
+
+
+async def person_search(request: Request) -> Response:
+    """Take a person's value, and go to its results. After a redirect, the browser's history has no copy of the form."""
+    value = (await read_form(request)).get("subject", "").strip()
+    if not 0 < len(value) <= _MAX_SUBJECT:
+        problem = f"Give one of the person's values, such as their email, in at most {_MAX_SUBJECT} characters."
+        return await render_page(request, "person.html", 400, problem=problem)
+    return RedirectResponse(f"/person/{source_of(request).subjects.add(value)}", 303)
+
+
+async def person(request: Request) -> Response:
+    """Show what `calltape audit --subject` reports."""
+    value = source_of(request).subjects.get(string_param(request, "search") or "")
+    if value is None:
+        return await render_page(request, "person.html", 404, problem="That search has been forgotten. Search again.")
+    try:
+        values = await _audit(request, value)
+    except SetupError as error:
+        return await render_page(request, "person.html", 503, problem=str(error))
+    return await render_page(request, "person.html", 200, **values)
+
+
+async def _audit(request: Request, subject: str | None = None) -> dict[str, Any]:
+    """Return the template's values for the audit that the request's parameters choose."""
     origin = string_param(request, "origin") or "live"
-    session = None
+    if origin not in get_args(Origin):
+        raise HTTPException(400, f"The URL is not valid: 'origin' must be one of {', '.join(get_args(Origin))}.")
+    task_id = string_param(request, "task")
+    session = task = reference = None
     if string_param(request, "session"):
         session = await session_of(request)
-        sessions, has_more_sessions = [session], False
-    else:
-        sessions, has_more_sessions = await queries.recent_sessions(tape, origin)
-    audit = Audit()
-    budget = MAX_MESSAGES
-    for record in sessions:
-        if budget > 0:
-            await asyncio.to_thread(audit.add, await queries.tail(tape, record, budget))
-        budget -= record.messages
-    is_partial = has_more_sessions or budget < 0
-    incomplete = ["Earlier traffic was not audited."] if is_partial else []
-    report = await asyncio.to_thread(audit_report, audit, incomplete=incomplete)
-    return await render_page(
-        request,
-        "leaks.html",
-        report=report.as_json(),
-        session=session,
-        origin=origin,
-        partial=is_partial,
-        most_messages=MAX_MESSAGES,
-        choices=CHOICES,
-    )
+        reference = session.id
+    elif task_id:
+        members = await queries.sessions_of_tasks(await tape_of(request), [task_id])
+        if not members:
+            raise HTTPException(404, "That task is not on this tape. It may have been pruned.")
+        task = summarize(task_id, members[task_id])
+        reference = f"task:{task_id}"
+    summary = await source_of(request).audits.report(origin, reference, subject)
+    return {
+        "report": summary.report.as_json(),
+        "progress": summary,
+        "session": session,
+        "task": task,
+        "origin": origin,
+        "choices": CHOICES,
+    }

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from urllib.parse import parse_qsl, urlencode
@@ -13,8 +15,9 @@ from starlette.responses import HTMLResponse
 from calltape.console import queries
 from calltape.console.access import matches_secret
 from calltape.console.source import Source
+from calltape.reports.calls import state_of
 from calltape.reports.html import templates
-from calltape_proxy.model.records import SessionRecord
+from calltape_proxy.model.records import SessionRecord, as_json
 from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.location import Location
 from calltape_proxy.tape.rows import storable
@@ -23,6 +26,28 @@ MAX_FORM = 64 << 10
 # Loading a longer session would delay the console's approvals, so that is left to the commands.
 MAX_LOADED_MESSAGES = 50_000
 _templates = templates(Path(__file__).with_name("templates"))
+_templates.globals["state_of"] = state_of
+_templates.filters["as_json"] = as_json
+
+
+@dataclass
+class Slice:
+    """One page of a list that is in memory. `earlier` and `later` are where the pages beside it start."""
+
+    rows: Sequence[object]
+    start: int
+    total: int
+    earlier: int | None
+    later: int | None
+
+    @classmethod
+    def of(cls, rows: Sequence[object], start: int, size: int) -> "Slice":
+        """Return the page that starts at this index, or the last page if that is past the end."""
+        if start >= len(rows):
+            start = max(len(rows) - size, 0)
+        earlier = max(start - size, 0) if start else None
+        later = start + size if start + size < len(rows) else None
+        return cls(rows[start : start + size], start, len(rows), earlier, later)
 
 
 def source_of(request: Request) -> Source:

@@ -1,4 +1,4 @@
-"""What only the console asks of a tape. Each query reads a bounded stretch of an index, however large the tape is."""
+"""What only the console asks of a tape: a page of each list, and whether anything has changed."""
 
 import hashlib
 import re
@@ -7,22 +7,21 @@ from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, NamedTuple, TypeVar
 
-from sqlalchemy import Column, ColumnElement, Row, Select, false, func, or_, select, true
+from sqlalchemy import Column, ColumnElement, Row, Select, exists, false, func, or_, select, tuple_
 
+from calltape.reports.calls import state_of
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import CallRecord, MessageRecord, Recording, SessionRecord
+from calltape_proxy.model.tasks import TaskRecord, summarize
 from calltape_proxy.tape import contents, presence, reader, schema
 from calltape_proxy.tape.database import Tape
-from calltape_proxy.tape.schema import bodies, call_records, messages, reports, sessions
+from calltape_proxy.tape.schema import call_records, messages, reports, sessions
 from calltape_proxy.values import pointer
 
 PAGE = 100
-WINDOW = 5000  # how many calls one search or summary reads
-SESSION_WINDOW = 1000
 STRIP = 24  # how many of a session's latest outcomes the list shows
 _PREVIEW = 2000  # characters of a request
-_OPENING = 30  # messages at the start of a session that are searched for a tool listing
-_LISTING_REACH = 20_000  # messages, shared among the sessions
+_ENDING = 30  # messages at the end of a session that are searched for notes
 _ARGUMENTS = re.compile(r'"arguments":\{?')
 _ENVELOPE = re.compile(r'^\{(?:"(?:jsonrpc|id|method)":[^,]*,)*"(?:params|result)":')
 
@@ -49,7 +48,7 @@ class Page(Generic[T]):
 
     rows: list[T]
     before: str | int | None = None  # where the next page starts, if there is one
-    stopped: bool = False  # a search read its whole window without filling the page
+    stopped: bool = False  # a search ran out of time before it had filled the page
 
 
 async def _all(tape: Tape, query: Select[Any]) -> Sequence[Row[Any]]:
@@ -78,67 +77,93 @@ async def session_page(
     origin: str | None = None,
     label: str | None = None,
 ) -> Page[SessionRecord]:
-    """Return a page of sessions, newest first. A filter that no index serves reads at most SESSION_WINDOW of them."""
+    """Return a page of sessions, newest first."""
     query = _newest_first(select(sessions), _sessions.started, _sessions.id, before)
-    if label:  # an index serves this
+    if label:
         query = query.where(_sessions.label == label)
-    conditions: list[ColumnElement[bool]] = []
     if origin:
-        conditions.append(_sessions.origin == origin)
-    searched = (_sessions.label, _sessions.service, _sessions.client, _sessions.id)
-    for word in (search or "").split()[:10]:
-        conditions.append(or_(*(column.icontains(word, autoescape=True) for column in searched)))
-
-    window_end = await _window_end(tape, query) if conditions else None
-    if window_end:
-        conditions.append(_sessions.started >= window_end.at)
-        conditions.append(or_(_sessions.started > window_end.at, _sessions.id >= window_end.id))
-    rows = await _all(tape, query.where(*conditions).limit(PAGE + 1))
+        query = query.where(_sessions.origin == origin)
+    rows = await _all(tape, query.where(*_session_search(search)).limit(PAGE + 1))
     records = [reader.session_record(row._asdict()) for row in rows[:PAGE]]
     if len(rows) > PAGE:
         return Page(records, str(Cursor(records[-1].started, records[-1].id)))
-    if window_end:
-        return Page(records, str(window_end), stopped=True)
     return Page(records)
 
 
-async def _window_end(tape: Tape, query: Select[Any]) -> Cursor | None:
-    """Return the place of the last session in the window, or None if no session lies beyond it."""
-    rows = await _all(tape, query.offset(SESSION_WINDOW - 1).limit(2))
-    return Cursor(rows[0].started, rows[0].id) if len(rows) == 2 else None
+def _session_search(search: str | None) -> list[ColumnElement[bool]]:
+    searched = (_sessions.label, _sessions.service, _sessions.client, _sessions.id, _sessions.task)
+    return [or_(*(_contains(column, word) for column in searched)) for word in (search or "").split()[:10]]
+
+
+def _contains(column: Column[str], word: str) -> ColumnElement[bool]:
+    """Neither database can be relied on for the letter case of anything but ASCII."""
+    if word.isascii():
+        return column.icontains(word, autoescape=True)
+    spellings = ({letter, letter.lower(), letter.upper(), letter.casefold()} for letter in word)
+    return column.regexp_match("".join(f"(?:{'|'.join(map(re.escape, sorted(each)))})" for each in spellings))
+
+
+async def task_page(tape: Tape, before: Cursor | None = None, size: int = PAGE) -> Page[TaskRecord]:
+    """Return a page of the tasks of live and imported traffic, newest first."""
+    other = sessions.alias("other").c
+    is_earlier = tuple_(other.started, other.id) < tuple_(_sessions.started, _sessions.id)
+    is_first = ~exists().where(other.task == _sessions.task, is_earlier)
+    query = select(_sessions.id, _sessions.task, _sessions.started)
+    query = query.where(is_first, _sessions.origin.in_(["live", "import"]))
+    rows = await _all(tape, _newest_first(query, _sessions.started, _sessions.id, before).limit(size + 1))
+    ids = [row.task or row.id for row in rows[:size]]
+    members = await sessions_of_tasks(tape, ids)
+    listed = [summarize(id_, members[id_]) for id_ in ids if id_ in members]
+    if len(rows) > size:
+        return Page(listed, str(Cursor(rows[size - 1].started, rows[size - 1].id)))
+    return Page(listed)
+
+
+async def sessions_of_tasks(tape: Tape, ids: Collection[str]) -> dict[str, list[SessionRecord]]:
+    """Return the sessions of those of the tasks that exist, oldest first."""
+    query = select(sessions).where(_sessions.task.in_(ids) | _sessions.id.in_(ids))
+    found = defaultdict(list)
+    for row in sorted(await _all(tape, query), key=lambda row: row.started):
+        session = reader.session_record(row._asdict())
+        if session.task_id in ids:
+            found[session.task_id].append(session)
+    return dict(found)
 
 
 async def strips(tape: Tape, listed: Sequence[SessionRecord]) -> dict[str, list[str]]:
-    """Return each session's latest outcomes, oldest first."""
+    """Return the states of each session's latest calls, oldest first."""
+    by_id = {session.id: session for session in listed}
     source = sessions.join(call_records, (_calls.session == _sessions.id) & (_calls.seq > _sessions.calls - STRIP))
-    query = select(_sessions.id, _calls.seq, _calls.outcome).select_from(source)
+    query = select(_calls.session, _calls.seq, _calls.outcome, _calls.duration_ms, _calls.started).select_from(source)
+    waiting = await waiting_calls(tape)
     found = defaultdict(list)
-    for row in sorted(await _all(tape, query.where(_sessions.id.in_([session.id for session in listed])))):
-        found[row.id].append(row.outcome)
+    for row in sorted(await _all(tape, query.where(_sessions.id.in_(by_id)))):
+        if row.outcome == "held" and (row.session, row.seq) not in waiting:
+            found[row.session].append("expired")
+        else:
+            found[row.session].append(state_of(row._asdict(), by_id[row.session]))
     return found
 
 
-async def call_page(tape: Tape, where: reader.Filter, before: int | None, session: str | None) -> Page[CallRecord]:
-    """Return a page of calls without their content, oldest first. A search reads at most WINDOW calls.
+async def waiting_calls(tape: Tape) -> set[tuple[str, int]]:
+    """Return the session and the number of each call that is held by a proxy that is still there."""
+    held = schema.holds.c
+    async with tape.connect() as connection:
+        query = select(held.session, held.seq).where(held.id.not_in(await presence.abandoned(connection)))
+        return {(row.session, row.seq) for row in await connection.execute(query)}
 
-    `before` is a `seq` within a session, and otherwise a position on the tape.
-    """
-    place = _calls.seq if session else _calls.id
-    reach = PAGE if where == reader.EVERYTHING else WINDOW
-    query = select(_calls.id, place.label("place")).order_by(place.desc()).limit(reach + 1)
-    if session:
-        query = query.where(_calls.session == session)
-    if before is not None:
-        query = query.where(place < before)
-    window = await _all(tape, query)
-    places = {row.id: row.place for row in window[:reach]}
-    calls = await reader.list_calls(tape, where, positions=list(places), limit=PAGE + 1, content=False)
-    calls.sort(key=lambda call: places[call.position])
-    if len(calls) > PAGE:
-        return Page(calls[1:], places[calls[1].position])
-    if len(window) > reach:
-        return Page(calls, window[reach - 1].place, stopped=reach == WINDOW)
-    return Page(calls)
+
+async def notes(tape: Tape, listed: Sequence[SessionRecord]) -> dict[str, list[str]]:
+    """Return what the proxy noted near the end of each session, such as that its service could not be reached."""
+    # The bounds are given as values: PostgreSQL reads a whole long session if it must take them from a join.
+    ends = [(_messages.session == session.id) & (_messages.n > session.messages - _ENDING) for session in listed]
+    query = select(_messages.session, _messages.n, _messages.body).where(_messages.kind.in_(["note", "gap"]))
+    found: dict[str, list[str]] = defaultdict(list)
+    for row in sorted(await _all(tape, query.where(or_(false(), *ends)))):
+        note = str(reader.parse(row.body))
+        if note not in found[row.session]:
+            found[row.session].append(note)
+    return dict(found)
 
 
 async def previews(tape: Tape, calls: Sequence[CallRecord]) -> dict[int, Json]:
@@ -193,69 +218,25 @@ async def tail(tape: Tape, session: SessionRecord, limit: int) -> Recording:
     skipped = max(session.messages - limit, 0)
     query = select(messages, _body.label("whole")).where(_messages.session == session.id, _messages.n > skipped)
     rows = await _all(tape, query.order_by(_messages.n).limit(limit))
-    query = select(call_records, true().label("waiting")).where(_calls.session == session.id, _calls.request > skipped)
+    query = select(call_records).where(_calls.session == session.id, _calls.request > skipped)
     calls = await _all(tape, query.where(_calls.seq > session.calls - limit).order_by(_calls.seq).limit(limit))
     stored = [reader.message_record(row._asdict(), row.whole) for row in rows]
-    return contents.assemble(session, [reader.call_record(row._asdict()) for row in calls], stored)
+    waiting = await waiting_calls(tape) if any(row.outcome == "held" for row in calls) else set()
+    records = [reader.call_record({**row._asdict(), "waiting": (row.session, row.seq) in waiting}) for row in calls]
+    return contents.assemble(session, records, stored)
 
 
-async def report_page(tape: Tape, before: Cursor | None) -> Page[dict[str, Json]]:
-    """Return a page of saved runs and evals without their bodies, newest first."""
+async def report_page(tape: Tape, before: Cursor | None, kind: str | None = None) -> Page[dict[str, Json]]:
+    """Return a page of saved reports without their bodies, newest first."""
     query = select(reports.c.id, reports.c.kind, reports.c.at, reports.c.summary)
+    if kind:
+        query = query.where(reports.c.kind == kind)
     rows = await _all(tape, _newest_first(query, reports.c.at, reports.c.id, before).limit(PAGE + 1))
     listed = [{**row._asdict(), "summary": reader.parse(row.summary)} for row in rows[:PAGE]]
     if len(rows) > PAGE:
         last = rows[PAGE - 1]
         return Page(listed, str(Cursor(last.at, last.id)))
     return Page(listed)
-
-
-async def recent_calls(tape: Tape, origin: str) -> list[Row[Any]]:
-    """Return the calls of this origin among the tape's latest WINDOW, newest first."""
-    wanted = (_calls.session, _calls.name, _calls["class"].label("tool_class"), _calls.outcome, _calls.duration_ms)
-    rows = select(_calls.id, *wanted).order_by(_calls.id.desc()).limit(WINDOW).subquery()
-    query = select(rows, _sessions.service, _sessions.identity, _sessions.origin)
-    query = query.outerjoin(sessions, _sessions.id == rows.c.session)
-    return [row for row in await _all(tape, query.order_by(rows.c.id.desc())) if row.origin == origin]
-
-
-async def recent_sessions(tape: Tape, origin: str) -> tuple[list[SessionRecord], bool]:
-    """Return a page of the sessions that were last active, and whether the tape may hold more."""
-    started = await session_page(tape, origin=origin)
-    # One that began long ago may still be the busiest.
-    latest = select(_calls.id, _calls.session).order_by(_calls.id.desc()).limit(WINDOW).subquery()
-    query = select(latest.c.session).group_by(latest.c.session).order_by(func.max(latest.c.id).desc()).limit(PAGE)
-    calling = await sessions_by_id(tape, [row.session for row in await _all(tape, query)])
-    found = {session.id: session for session in (*started.rows, *calling.values()) if session.origin == origin}
-    return sorted(found.values(), key=lambda session: session.active, reverse=True)[:PAGE], started.before is not None
-
-
-async def listings(tape: Tape, recent: Collection[SessionRecord]) -> list[tuple[Row[Any], Json]]:
-    """Return the replies to `tools/list` near the start and the end of each session, oldest first.
-
-    Each is a row and its parsed body, as the service gave it.
-    """
-    reach = _LISTING_REACH // max(len(recent), 1)
-    # The bounds are given as values: PostgreSQL reads a whole long session if it must take them from a join.
-    near_start = _messages.session.in_([session.id for session in recent]) & (_messages.n <= _OPENING)
-    near_ends = [(_messages.session == session.id) & (_messages.n > session.messages - reach) for session in recent]
-    query = select(messages, _sessions.service, _sessions.identity).join(sessions, _sessions.id == _messages.session)
-    by_order: dict[tuple[float, str, int], Row[Any]] = {}
-    for stretch in (near_start, or_(false(), *near_ends)):
-        for row in await _all(tape, query.where(stretch, _messages.method == "tools/list", _messages.kind == "reply")):
-            by_order[row.at, row.session, row.n] = row
-    rows = [by_order[key] for key in sorted(by_order)]
-
-    digests = {row.shared for row in rows if row.shared}
-    shared = {row.digest: row.text for row in await _all(tape, select(bodies).where(bodies.c.digest.in_(digests)))}
-    parsed: dict[str, Json] = {}  # a long catalogue is stored once, and is parsed once too
-    replies = []
-    for row in rows:
-        key = row.service_body or row.shared or row.body
-        if key not in parsed:
-            parsed[key] = reader.parse(row.service_body or row.body + shared.get(row.shared, ""))
-        replies.append((row, parsed[key]))
-    return replies
 
 
 async def pulse(tape: Tape) -> dict[str, Json]:
@@ -273,6 +254,7 @@ async def pulse(tape: Tape) -> dict[str, Json]:
         select(_sessions.id, _sessions.messages, _sessions.ended).order_by(_sessions.started.desc()).limit(PAGE),
         select(reports.c.id).order_by(reports.c.at.desc()).limit(1),
         select(schema.grants.c.id).order_by(schema.grants.c.id),
+        select(func.max(schema.upkeep.c.id)),
     ]
     state = repr([waiting, *[await _all(tape, query) for query in watched]])
     return {

@@ -38,6 +38,7 @@ async def open_console(
     host, port = parse_listen(listen) if listen else ("127.0.0.1", None)
     async with contextlib.aclosing(Source(settings)) as source:
         await source.tape()  # a wrong URL is better reported now than on the first page
+        source.indexer.start()
         with bind_or_default(host, port) as listening:
             guard = Guard(make_app(source), host, listening.getsockname()[1], allowed_hosts)
             async with serving(guard, listening, tls) as origin:

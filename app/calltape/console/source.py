@@ -4,6 +4,10 @@ import asyncio
 import contextlib
 
 from calltape.api.settings import SettingsSource
+from calltape.api.summaries import AuditSummaries
+from calltape.console.definitions import Definitions
+from calltape.console.indexing import Indexer
+from calltape.console.subjects import Subjects
 from calltape_proxy.tape.database import Tape, connect
 from calltape_proxy.tape.replacement import side_files
 
@@ -13,7 +17,11 @@ class Source:
 
     def __init__(self, settings: SettingsSource) -> None:
         self.location = settings.tape_location()
-        self.settings = settings  # loaded only for a download: pages need no configuration
+        self.settings = settings  # most pages need no configuration, so it is loaded by those that do
+        self.indexer = Indexer(self.tape)
+        self.definitions = Definitions(self.tape)
+        self.audits = AuditSummaries(settings, self.tape)
+        self.subjects = Subjects()
         self._tape: Tape | None = None
         self._file_id: tuple[int, int] | None = None
         self._modified: list[int] = []
@@ -37,6 +45,9 @@ class Source:
 
     async def aclose(self) -> None:
         """Close every tape that is still open."""
+        await self.indexer.aclose()
+        await self.definitions.aclose()
+        await self.audits.aclose()
         for tape in self._retired:
             await tape.close()
         if self._tape:

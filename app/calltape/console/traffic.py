@@ -1,23 +1,22 @@
 """The lists of sessions, of calls and of a session's messages, each beside the one that is open."""
 
+import asyncio
 from typing import get_args
 
 from starlette.requests import Request
 from starlette.responses import Response
 
+from calltape.api.todays import with_placeholders
 from calltape.console import details, queries
-from calltape.console.pages import cursor_param, int_param, render_page, session_of, string_param, tape_of
+from calltape.console.pages import cursor_param, int_param, render_page, session_of, source_of, string_param, tape_of
+from calltape.reports.calls import state_of
 from calltape_proxy.model.errors import Outcome
-from calltape_proxy.model.records import Origin, as_json
+from calltape_proxy.model.records import Origin, SessionRecord, as_json
+from calltape_proxy.tape.index import search
 from calltape_proxy.tape.reader import Filter
 
-CHOICES = {
-    "origins": get_args(Origin),
-    "outcomes": get_args(Outcome),
-    "window": queries.WINDOW,
-    "session_window": queries.SESSION_WINDOW,
-    "size": queries.PAGE,
-}
+CHOICES = {"origins": get_args(Origin), "outcomes": get_args(Outcome), "size": queries.PAGE}
+_LATEST_SESSIONS = 5
 
 
 async def sessions(request: Request) -> Response:
@@ -31,14 +30,19 @@ async def sessions(request: Request) -> Response:
         label=string_param(request, "label"),
     )
     strips = await queries.strips(tape, page.rows)
-    return await render_page(request, "sessions.html", found=page, strips=strips, choices=CHOICES)
+    notes = await queries.notes(tape, [session for session in page.rows if not session.calls])
+    return await render_page(request, "sessions.html", found=page, strips=strips, notes=notes, choices=CHOICES)
 
 
 async def calls(request: Request) -> Response:
     """List the calls of all sessions."""
     values = await _call_list(request, int_param(request, "before", 2**63 - 1), None)
     opened = await details.read_call(request) if string_param(request, "call") else None
-    return await render_page(request, "calls.html", 200, **values, opened=opened)
+    notes = {}
+    if not (values["calls"] or values["filtered"]):
+        tape = await tape_of(request)
+        notes = await queries.notes(tape, (await queries.session_page(tape)).rows[:_LATEST_SESSIONS])
+    return await render_page(request, "calls.html", 200, **values, opened=opened, notes=notes)
 
 
 async def session(request: Request) -> Response:
@@ -48,7 +52,8 @@ async def session(request: Request) -> Response:
     before = int_param(request, "before")
     if before is None and _filter(request) == Filter():
         before = _page_around(seq, record.calls)
-    values = await _call_list(request, before, record.id)
+    values = await _call_list(request, before, record)
+    values["notes"] = await queries.notes(await tape_of(request), [record])
     opened = await details.read_call(request) if seq else None
     return await render_page(request, "session.html", 200, **values, session=record, opened=opened, before=before)
 
@@ -84,16 +89,28 @@ def _filter(request: Request) -> Filter:
     )
 
 
-async def _call_list(request: Request, before: int | None, session_id: str | None) -> dict[str, object]:
+async def _call_list(request: Request, before: int | None, session: SessionRecord | None) -> dict[str, object]:
     """Return the template's values for one page of calls."""
-    tape = await tape_of(request)
+    source, tape = source_of(request), await tape_of(request)
     where = _filter(request)
-    page = await queries.call_page(tape, where, before, session_id)
-    previews = await queries.previews(tape, page.rows)
+    is_filtered = where != Filter()
+    index = await source.indexer.refresh() if is_filtered else None
+    if where.text:
+        where = await asyncio.to_thread(with_placeholders, source.settings, where)
+    found = await search.find_calls(tape, where, queries.PAGE, before=before, session=session)
+    previews = await queries.previews(tape, found.calls)
+    owners = await queries.sessions_by_id(tape, {call.session for call in found.calls})
+    listed = []
+    for call in reversed(found.calls):
+        if call.session in owners:  # or it was pruned just now
+            shown = as_json(call)
+            state = state_of(shown, owners[call.session])
+            listed.append({**shown, "arguments": previews.get(call.position), "state": state})
     return {
-        "found": page,
-        "calls": [{**as_json(call), "arguments": previews.get(call.position)} for call in page.rows],
-        "sessions": await queries.sessions_by_id(tape, {call.session for call in page.rows}),
-        "filtered": where != Filter(),
+        "found": found,
+        "calls": listed,
+        "sessions": owners,
+        "filtered": is_filtered,
+        "index": index,
         "choices": CHOICES,
     }

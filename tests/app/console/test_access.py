@@ -9,7 +9,7 @@ import pytest
 
 from calltape.console import server
 from calltape.console.app import make_app
-from tests.app.console.helpers import Console, mirror
+from tests.app.console.helpers import Console, Page, mirror
 from tests.support.certificates import certificate
 from tests.support.processes import Workspace, eventually
 
@@ -47,6 +47,13 @@ def test_every_route_is_401_without_the_token(console, stranger):
     name = next(iter(console.http.cookies))
     for headers in ({"cookie": f"{name}=guess"}, {"cookie": f"{name}="}, {"authorization": "Bearer guess"}):
         assert stranger.get(f"/?token={console.token[:-1]}", headers=headers).status_code == 401
+
+
+def test_an_old_token_gets_a_page_that_says_what_to_do(stranger):
+    response = stranger.get("/approvals?token=" + "0" * 48)
+    assert response.status_code == 401 and response.headers["content-type"].startswith("text/html")
+    text = Page(response.text).text
+    assert "new each time the console starts" in text and "Go to the terminal in which calltape console runs" in text
 
 
 def test_the_printed_address_works_with_no_cookie_jar(console, agent):

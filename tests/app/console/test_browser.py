@@ -5,8 +5,7 @@ import re
 import httpx2
 import pytest
 
-from tests.app.console.helpers import Console, mirror
-from tests.support.browser import launch
+from tests.app.console.helpers import Console, assert_fits, mirror
 from tests.support.processes import HOTEL, ROOT, Workspace, eventually
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -41,25 +40,6 @@ def agent(ws, console):
     return agent
 
 
-@pytest.fixture(scope="module")
-def browser():
-    with launch() as browser:
-        yield browser
-
-
-@pytest.fixture
-def page(browser, console):
-    """Any script error, and anything that the content security policy stops, fails the test."""
-    with browser.new_context(base_url=console.origin) as context:
-        context.set_default_timeout(60_000)
-        page, problems = context.new_page(), []
-        page.on("pageerror", problems.append)
-        page.on("console", lambda message: message.type == "error" and problems.append(message.text))
-        page.goto(console.address)
-        yield page
-        assert problems == []
-
-
 def bookings(ws):
     return httpx2.get(ws.env["HOTEL_URL"].removesuffix("/mcp") + "/state", trust_env=False).json()["bookings"]
 
@@ -84,6 +64,7 @@ def pick(page, card):
 
 def test_a_call_arrives_live_and_opens_beside_the_list(page, agent):
     expect(page).not_to_have_url(re.compile("token"))
+    page.get_by_role("navigation", name="Pages").get_by_role("link", name="Sessions").click()
     page.get_by_role("link", name="weekend").click()
     page.evaluate("window.notReloaded = true")
     agent.call("search_rooms", guests=3)
@@ -169,6 +150,95 @@ def test_a_card_on_the_screen_learns_of_its_twin_and_then_that_the_twin_was_sent
     assert outcome(agent, second) == "denied"
 
 
+def approvable(card):
+    return card.get_by_role("button", name="Approve", exact=True)
+
+
+def test_a_key_reaches_its_card_just_after_the_one_above_has_left(ws, page, agent):
+    page.goto("/approvals")
+    first, second = book(agent, quote(agent, 8)), book(agent, quote(agent, 9))
+    above, below = (page.locator(".card", has=page.get_by_text(total, exact=True)) for total in ("960", "1080"))
+    expect(below).to_be_visible()
+    pick(page, above)
+    pick(page, below)
+    agent.notify("notifications/cancelled", {"requestId": first})
+    above.evaluate(
+        "card => new Promise(left => new MutationObserver(left).observe(card.parentNode, {childList: true}))"
+    )
+    page.keyboard.press("a")
+    assert outcome(agent, second) == "ok" and bookings(ws)[-1]["total"] == 1080
+    expect(page.get_by_role("row", name=re.compile("create_booking no answer.*cancelled")).first).to_be_visible()
+
+
+def test_a_tall_card_shows_its_tool_and_gives_the_keyboard_back_when_it_ends(page, agent):
+    page.set_viewport_size({"width": 360, "height": 640})
+    page.goto("/approvals")
+    notes = {f"note_{number}": number for number in range(60)}
+    first = book(agent, quote(agent, 10))
+    tall = agent.start_call("create_booking", quote_id=quote(agent, 11), **notes)
+    cards = [page.locator(".card", has=page.get_by_text(total, exact=True)) for total in ("1200", "1320")]
+    expect(cards[1]).to_be_visible()
+    pick(page, cards[0])
+    pick(page, cards[1])
+    assert cards[1].bounding_box()["height"] > 640
+    expect(cards[1].get_by_role("heading", level=2)).to_be_in_viewport(ratio=1)
+    expect(approvable(cards[1])).to_be_in_viewport(ratio=1)
+
+    page.keyboard.type("dToo many")
+    agent.notify("notifications/cancelled", {"requestId": tall})
+    expect(cards[1]).to_contain_text("No longer waiting")
+    expect(page.locator("[name=reason]:focus")).to_have_count(0)
+    page.keyboard.press("k")
+    expect(cards[0]).to_be_focused()
+    page.keyboard.type("d\n")
+    assert outcome(agent, first) == "denied"
+
+
+def test_a_card_that_was_answered_in_another_tab_ends_even_while_paused(page, console, agent):
+    page.goto("/approvals")
+    page.get_by_role("button", name="Live").click()
+    waiting = book(agent, quote(agent, 12))
+    expect(card := page.locator(".card")).to_have_count(1)
+    action, csrf = console.hold()
+    console.http.post(action, data={"answer": "deny", "csrf": csrf})
+    assert outcome(agent, waiting) == "denied"
+    expect(card).to_contain_text("No longer waiting")
+    expect(approvable(card)).to_be_disabled()
+
+
+def test_the_filters_agree_with_the_list_after_going_back(page, agent):
+    agent.call("get_quote", room_id="nowhere")
+    page.goto("/calls?q=nowhere")
+    page.keyboard.press("/")
+    page.keyboard.type("absent")
+    page.get_by_label("Outcome").select_option("denied")
+    expect(page.get_by_text("No call matches")).to_be_visible()
+    page.go_back()
+    expect(page.locator("a.row").first).to_contain_text("nowhere")
+    expect(page.get_by_role("searchbox")).to_have_value("nowhere")
+    expect(page.get_by_label("Outcome")).to_have_value("")
+
+
+def test_the_call_that_is_being_read_stays_while_the_agent_goes_on(ws, page):
+    agent = mirror(ws, "busy")
+
+    def call(numbers):
+        for id_ in [agent.start_call("mirror", number=number) for number in numbers]:
+            agent.reply(id_)
+
+    call(range(1, 91))
+    page.goto(f"/sessions/{eventually(lambda: ws.recording('busy')).session.id}")
+    expect(page.locator("a.row")).to_have_count(90)
+    (row := page.locator("a.row[data-detail$='/calls/20']")).click()
+    expect(page.get_by_role("article")).to_contain_text("number: 20")
+    top = row.bounding_box()["y"]
+    call(range(91, 151))
+    expect(page.get_by_role("link", name="Calls 150")).to_be_visible()
+    expect(page.get_by_role("link", name="Later calls")).to_be_attached()
+    assert row.bounding_box()["y"] == pytest.approx(top, abs=2)
+    expect(page.get_by_role("article")).to_contain_text("number: 20")
+
+
 def test_under_a_name_of_its_own_the_cookie_is_kept_from_other_local_servers(page, console):
     page.goto("about:blank")
     page.context.clear_cookies()
@@ -194,6 +264,7 @@ def test_a_5_mb_result_is_drawn_a_part_at_a_time(ws, page):
     agent = mirror(ws, "large")
     agent.call("mirror", rows=48_000)
     agent.call("mirror", words=1_000_000)
+    page.goto("/sessions")
     page.get_by_role("link", name="large").click()
     for name, unit in (("rows: 48000", "items"), ("words: 1000000", "characters")):
         page.get_by_role("link", name=re.compile(name)).click()
@@ -209,15 +280,11 @@ def test_every_page_fits_a_phone_and_a_laptop_and_labels_its_controls(ws, page, 
     long = mirror(ws, "label" * 40, "description" * 40, name="service" * 8)
     long.call("tool" * 50, **{"key" * 50: "someone@example.org"})
     waiting, session = book(agent, quote(agent, 7)), f"/sessions/{ws.recording('weekend').session.id}"
-    lists = ["/", "/calls", "/leaks", "/tools", "/runs", "/diff?a=weekend&b=last", "/approvals"]
-    for address in [session, f"{session}?call=1", f"{session}/messages", *lists]:
+    task = f"/tasks/{ws.recording('label' * 40).session.task_id}"
+    lists = ["/tasks", "/sessions", "/calls", "/leaks", "/tools", "/runs", "/diff?a=weekend&b=last", "/approvals"]
+    for address in [task, session, f"{session}?call=1", f"{session}/messages", *lists]:
         page.goto(address)
-        for width in (1200, 360):
-            page.set_viewport_size({"width": width, "height": 740})
-            cut = "all => all.filter(one => one.scrollWidth > one.clientWidth).map(one => one.className)"
-            assert page.locator("html, .panel").evaluate_all(cut) == [], (address, width)
-        unlabelled = "all => all.filter(one => !one.ariaLabel && !one.labels.length).length"
-        assert page.locator("input:not([type=hidden]), select").evaluate_all(unlabelled) == 0, address
+        assert_fits(page)
     page.get_by_role("button", name="Deny").click()
     assert outcome(agent, waiting) == "denied"
 

@@ -9,7 +9,7 @@ from tests.app.console.helpers import HOSTILE, Console, Page, mirror
 from tests.support import postgres
 from tests.support.processes import Workspace, eventually
 
-LISTS = ["/", "/calls", "/approvals", "/leaks", "/tools", "/runs", "/diff"]
+LISTS = ["/", "/tasks", "/sessions", "/calls", "/approvals", "/leaks", "/tools", "/runs", "/diff"]
 DECLARED, DETECTED = "declared.guest@example.com", "detected.guest@example.org"
 CONFIG = {
     "private": {"guest_email": {"value": DECLARED, "send_to": {"mirror/mirror": "/to"}}},
@@ -55,13 +55,14 @@ def seqs(page):
 
 
 def test_an_empty_page_says_what_to_do_next(console):
-    steps = ["calltape proxy", "calltape proxy", "action: ask", "calltape proxy", "calltape proxy", "calltape run"]
+    steps = [*["calltape proxy"] * 4, "action: ask", "calltape proxy", "calltape proxy", "calltape run"]
     for address, step in zip(LISTS, [*steps, "Give an id"], strict=True):
         assert step in console.when_empty[address].text
 
 
 def test_sessions_are_listed_by_label_and_service_and_can_be_searched(console):
-    assert "second mirror test live" in (text := console.page("/").text) and text.index("second") < text.index("first")
+    text = console.page("/sessions").text
+    assert "second mirror test live" in text and text.index("second") < text.index("first")
     assert "second" not in console.page("/?q=FIRST+mirr").text
     assert "No session matches" in console.page("/?origin=eval").text + console.page("/?q=%25").text
 
@@ -143,6 +144,10 @@ def test_a_session_downloads_in_every_format(ws, console):
         ("/calls?before=9223372036854775807&q=%00&tool=(*&outcome=odd", 200),
         ("/calls?call=1", 404),
         ("/runs/absent", 404),
+        ("/tasks/absent", 404),
+        ("/leaks?task=absent", 404),
+        ("/leaks?origin=odd", 400),
+        ("/tools?changes=-1", 400),
     ],
 )
 def test_a_wrong_address_gets_a_page_that_says_so(console, address, status):

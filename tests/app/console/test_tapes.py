@@ -4,18 +4,13 @@ import asyncio
 import re
 import sqlite3
 
-import httpx2
 import pytest
 from sqlalchemy import event
 from sqlalchemy.pool import Pool
 
 from calltape.api.settings import SettingsSource
-from calltape.console import queries
-from calltape.console.access import Guard
-from calltape.console.app import make_app
-from calltape.console.source import Source
-from tests.app.console.helpers import Console, Page, mirror
-from tests.bench.console import SHAPES, build, pages
+from tests.app.console.helpers import Console, Page, mirror, open_visitor
+from tests.bench.console import SHAPES, build, copy_to_postgres, pages
 from tests.support.processes import eventually
 
 
@@ -23,14 +18,8 @@ def visit(path, visitor):
     """Runs `visitor(get)` against a console in this process."""
 
     async def run():
-        source = Source(SettingsSource(str(path)))
-        guard = Guard(make_app(source), "127.0.0.1", 1)
-        options = {"base_url": "http://127.0.0.1:1", "headers": {"authorization": f"Bearer {guard.token}"}}
-        async with httpx2.AsyncClient(transport=httpx2.ASGITransport(guard), **options) as client:
-            try:
-                return await visitor(client.get)
-            finally:
-                await source.aclose()
+        async with open_visitor(SettingsSource(str(path))) as console:
+            return await visitor(console.http.get)
 
     return asyncio.run(run())
 
@@ -46,36 +35,41 @@ def steps(path, addresses):
     def watch(connection, _):
         connection.run_async(lambda inner: inner.set_progress_handler(tick, 100))
 
-    async def visitor(get):
+    async def run():
         found = {}
-        await get("/pulse")
-        for name, address in addresses.items():
-            before = count
-            (await get(address)).raise_for_status()
-            found[name] = count - before
+        async with open_visitor(SettingsSource(str(path))) as console:
+            await console.settled("/tools")
+            await console.source.indexer.start()
+            for name, address in addresses.items():
+                before = count
+                await console.page(address)
+                found[name] = count - before
         return found
 
     event.listen(Pool, "connect", watch)
     try:
-        return visit(path, visitor)
+        return asyncio.run(run())
     finally:
         event.remove(Pool, "connect", watch)
 
 
 @pytest.mark.parametrize("each", SHAPES.values())
-def test_no_page_reads_more_of_a_longer_tape(tmp_path, each):
-    work = []
-    for calls in (24_000, 72_000):
+def test_no_page_reads_the_calls_of_a_longer_tape(tmp_path, each):
+    """A page may look at each session's row and each block of the index, but at no more calls or messages."""
+    work, sizes = [], (3840, 7680)  # whole blocks and whole sessions
+    for calls in sizes:
         build(path := tmp_path / f"{calls}.db", calls, each)
         work.append(steps(path, pages(calls, each)))
-    assert work[0]["tools"] > 100
-    assert {name: (few, work[1][name]) for name, few in work[0].items() if work[1][name] > 1.1 * few + 10} == {}
+    assert work[0]["search, the oldest call"] > 100
+    allowance = 2 * (sizes[1] - sizes[0]) / 100  # reading a call takes over ten instructions
+    assert {name: (few, work[1][name]) for name, few in work[0].items() if work[1][name] > 1.1 * few + allowance} == {}
 
 
 @pytest.mark.parametrize(
     ("each", "start", "pattern", "wanted"),
     [
-        (2, "/", r'href="/sessions/(\w+)"', 300),
+        (2, "/sessions", r'href="/sessions/(\w+)"', 300),
+        (2, "/tasks", r'href="/tasks/(\w+)"', 300),
         (2, "/?q=trip-1", r'href="/sessions/(\w+)"', 111),
         (2, "/calls", r'data-detail="([^"]+)"', 600),
         (2, "/calls?outcome=error", r'data-detail="([^"]+)"', 47),
@@ -83,9 +77,7 @@ def test_no_page_reads_more_of_a_longer_tape(tmp_path, each):
         (None, "/sessions/000000000000/messages", r'data-detail="([^"]+)"', 1201),
     ],
 )
-def test_paging_gives_every_row_once(tmp_path, monkeypatch, each, start, pattern, wanted):
-    monkeypatch.setattr(queries, "WINDOW", 130)
-    monkeypatch.setattr(queries, "SESSION_WINDOW", 130)
+def test_paging_gives_every_row_once(tmp_path, each, start, pattern, wanted):
     build(path := tmp_path / "tape.db", 600, each)
     with sqlite3.connect(path) as tape:
         tape.execute("UPDATE sessions SET started = round(started / 14) * 14")  # so that a page ends among equals
@@ -103,14 +95,26 @@ def test_paging_gives_every_row_once(tmp_path, monkeypatch, each, start, pattern
     assert len(rows) == len(set(rows)) == wanted
 
 
-def test_a_window_is_admitted_and_a_huge_download_is_left_to_the_command(tmp_path):
-    build(path := tmp_path / "tape.db", 30_000)
+@pytest.mark.anyio
+async def test_search_and_tools_cover_the_whole_tape(settings, visitor, tmp_path):
+    await asyncio.to_thread(build, path := tmp_path / "tape.db", 5200, 2)
+    if settings.tape != str(path):
+        await copy_to_postgres(path, settings.tape)
+    tools = await visitor.settled("/tools")
+    assert sum(map(int, re.findall(r'data-label="Calls">(\d+)', tools.html))) == 5200
+    for query in ("q=москва", "q=МОСКВА&tool=hotel/tool_0"):
+        assert (await visitor.settled(f"/calls?{query}")).values("data-detail") == ["/sessions/000000000000/calls/1"]
+    assert "No call matches" in (await visitor.settled("/calls?q=москва&tool=crm/tool_0")).text
 
-    async def visitor(get):
-        return [await get(one) for one in ("/leaks", "/calls?q=absent", "/sessions/000000000000/download/jsonl")]
+    older = await visitor.page("/tools" + tools.link("Older changes").partition("#")[0])
+    assert "1 to 20 of 25" in tools.text and "21 to 25 of 25" in older.text
+    assert "Version 25" in tools.text and "Version 0" not in tools.text and "Version 0" in older.text
 
-    leaks, search, download = visit(path, visitor)
-    assert "only the latest 4,000 messages" in leaks.text and "5,000 calls at a time" in search.text
+
+def test_a_huge_download_is_left_to_the_command(tmp_path, monkeypatch):
+    monkeypatch.setattr("calltape.console.pages.MAX_LOADED_MESSAGES", 50)
+    build(path := tmp_path / "tape.db", 30)
+    download = visit(path, lambda get: get("/sessions/000000000000/download/jsonl"))
     assert download.status_code == 400 and "calltape export" in download.text
 
 

@@ -6,10 +6,12 @@ let open = one("#detail")?.dataset.detail;
 let state = one(".row[aria-current]")?.dataset.state;
 const hint = one("#detail .hint");
 
+/** `row` is a row of the list, or another link to one. */
 async function show(row) {
-  const wanted = (open = row.dataset.detail);
-  state = row.dataset.state;
+  const wanted = (open = row.dataset.detail ?? row.dataset.opens);
   markOpenRow();
+  state = one(".row[aria-current]")?.dataset.state;
+  if (row.dataset.opens) one(".row[aria-current]")?.focus();
   history.replaceState(null, "", row.href);
   const detail = one("#detail", await load(wanted));
   if (open === wanted) one("#detail").replaceWith(detail);
@@ -43,7 +45,7 @@ async function drawRest(link) {
 
 addEventListener("click", (event) => {
   for (const menu of all(".menu[open]")) menu.open = menu.firstElementChild.contains(event.target);
-  const link = event.target.closest("a.row[data-detail], a.more, .split a.close");
+  const link = event.target.closest("a.row[data-detail], a[data-opens], a.more, .split a.close");
   if (!link || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
   if (link.matches(".close")) close();
@@ -54,6 +56,11 @@ addEventListener("change", (event) => {
   if (event.target.matches(".filters select")) event.target.form.requestSubmit();
 });
 
+// Going back brings a page as it was left, with the filters that led away from it.
+addEventListener("pageshow", (event) => {
+  if (event.persisted) for (const form of all("form.filters")) form.reset();
+});
+
 onKey(["j", "k"], (event) => {
   const rows = all("a.row");
   const row = step(rows, rows.includes(document.activeElement) ? document.activeElement : one(".row[aria-current]"), event);
@@ -62,7 +69,7 @@ onKey(["j", "k"], (event) => {
 });
 
 onKey(["/"], (event) => {
-  const field = one("input[type=search]");
+  const field = one("input[aria-keyshortcuts='/']");
   if (field) event.preventDefault();
   field?.select();
 });
