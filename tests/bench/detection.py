@@ -35,7 +35,7 @@ def measure():
     return {**counts, "all": sum(counts.values(), Counter())}
 
 
-def measure_deep(step=15):
+def measure_deep(step=1):
     """The same for names and street addresses under `--deep`, on every `step`th text, by what is masked in the end."""
     redactor = Redactor(Key.random(), Config())
     deep = DeepSearch(redactor)

@@ -97,14 +97,21 @@ def main():
         took = seconds(lambda raw: redact(jsontext.parse(raw)), [raw])
         print(f"{name:34}{len(raw) / took / 1e6:8.1f} MB/s, {took / seconds(json.loads, [raw]):.1f} times json.loads")
 
-    print("hostile text: MB/s, and the time for 2 MB over that for 0.5 MB (4 is linear)")
+    text_only = result({"rooms": plain})
+    del text_only["result"]["structuredContent"]
+    raw = jsontext.dump(text_only)
+    took = seconds(lambda raw: redact(jsontext.parse(raw)), [raw])
+    print(f"{'0.5 MB, as text alone':34}{len(raw) / took / 1e6:8.1f} MB/s")
+
+    print("hostile text: MB/s, and the time for 512 KB over that for 128 KB (4 is linear)")
     for name, make in HOSTILE.items():
         took = []
-        for text in (make(MB // 2), make(2 * MB)):
+        redact(make(MB // 64))  # the patterns that it needs are compiled on first use
+        for text in (make(MB // 8), make(MB // 2)):
             start = time.process_time()
             redact(text)
             took.append(time.process_time() - start)
-        print(f"  {name:32}{2 * MB / took[1] / 1e6:8.1f}{took[1] / took[0]:6.1f}")
+        print(f"  {name:32}{MB / 2 / took[1] / 1e6:8.1f}{took[1] / took[0]:6.1f}")
 
 
 if __name__ == "__main__":

@@ -218,7 +218,12 @@ def _unquoted_value(data: bytes, at: int, name: str, kind: str, *, is_assignment
     scheme = SCHEME.match(data, at)
     start = scheme.end() if scheme else at
     word = _WHOLE_WORD.match(data, start, start + _MAX_GENERATED)
-    if word and "passw" in lowered and len(word[0]) < _MAX_GENERATED and passwords.is_generated(word[0]):
+    if (
+        word
+        and lowered.endswith(("password", "passwd", "pwd", "pass"))
+        and len(word[0]) < _MAX_GENERATED
+        and passwords.is_generated(word[0])
+    ):
         is_in_brackets = word[0].endswith(b")") and b"(" not in word[0] and b"(" in data[max(0, at - 80) : at]
         return start, start + len(word[0].rstrip(b".}:)]" if is_in_brackets else b".}:"))
     found = _BARE.match(data, start, start + _MAX_UNQUOTED)

@@ -6,6 +6,7 @@ Each function takes the text of a cell. `open_ended` says that nothing marks its
 import re
 
 from calltape_proxy.privacy import vocabulary
+from calltape_proxy.privacy.passwords import is_generated
 from calltape_proxy.privacy.phrases import is_numbered_street
 from calltape_proxy.privacy.terms import VALUES, has_cjk
 from calltape_proxy.values.byte_regex import Span
@@ -212,7 +213,8 @@ def secret(text: str, open_ended: bool) -> Span | None:
         found = re.match(r"[!-~]++", text)
         if re.match(r"[A-Za-z][a-z]* \w", text):  # a sentence
             return None
-        text = found[0].rstrip(",.;") if found and not _CODE.match(text) else ""
+        is_code = found and _CODE.match(text) and not is_generated(found[0].encode())
+        text = found[0].rstrip(",.;") if found and not is_code else ""
     if is_blank(text) or (has_cjk(text) and not re.search("[!-~]", text)) or vocabulary.read(text).role == "email":
         return None
     if " " in text and (_MESSAGE.search(text) or text.count(" ") > 3):

@@ -177,7 +177,7 @@ def _hit(column: Column, cell: Cell, start: int, end: int, text: str) -> Hit:
     if cell.needs_quote or len(cell.text) != cell.end - cell.start:
         return Hit(cell.start, cell.end, FIELD, kind, cell.text, quote=cell.needs_quote.encode())
     start, end = cell.start + start, cell.start + end
-    if cell.open_ended and column.role == "address":
+    if cell.open_ended and column.role in ("address", "street"):
         end = shapes.address_end(text, end)
         value = text[start:end]
     return Hit(start, end, FIELD, kind, value, quote=b"")

@@ -19,7 +19,7 @@ _STRONG_ROLES = (
 )
 _GAP = rb"[ _.'-]?"
 _DELIMITER = (
-    rb"""[*`.]*(?:[\\"',;|=:>()\t\r\n\xe2\xef]| [ |=:(\xe2\r\n\\]| \w+=| ?<[/Tt]|&[\w%.\[\]]+[=;]"""
+    rb"""(?: ?#)?[*`.]*(?:[\\"',;|=:>()\t\r\n\xe2\xef]| [ |=:(\xe2\r\n\\]| \w+=| ?<[/Tt]|&[\w%.\[\]]+[=;]"""
     rb"|\] ?=|%5D=|\xe3\x80\x91| ?\.\.\.| - )"
 )
 # Each of these also admits the next column of a table, whose values are on other lines.
@@ -113,6 +113,7 @@ class _Patterns:
             b"%b(?:s?%b|%b)" % (people, _THEN_NAME, then_name_label),
             _PARTS_OF_NAME,
             _EMAIL_IN_ROW,
+            b"BEGIN:VCARD",
         ]
         self._weak_label = spell.labels(_terms("any_name", "place", "condition", "document"))
         self._sign_label = spell.labels(_terms("email", "trait"))

@@ -6,20 +6,28 @@ from urllib.parse import unquote, unquote_plus
 
 from calltape_proxy.values.cells import Cell, Group
 from calltape_proxy.values.lazy_regex import lazy_compile
+from calltape_proxy.values.literals import unescape
 
 _LINE = lazy_compile(r"[^\r\n\0]*+(?:\r\n?|[\n\0]|\Z)")
 # A word in square brackets is matched only so that a colon inside it is passed over.
 _SEPARATOR = lazy_compile(
-    r"\[[^\s\[\]]*+\](?! ?=)|(?:(?<=[^\W\d])|(?<=[^\W\d][\d)）\]])|(?<=[^\W\d][ _]\d)|(?<=[a-z][)）.]))"
+    r"\[[^\s\[\]]*+\](?! ?=)|(?:(?<=[^\W\d])|(?<=[^\W\d][\d)）\]])|(?<=[^\W\d][ _]\d)|(?<=[a-z][)）.#])"
+    r"|(?<=[a-z] #))"
     r"""(?P<sign>(?:\*\*?|["'`](?: \[[\w=]++\])*+)? *+(?:：|】：?|:(?![/:=])|=(?![=>~])|(?<=\] )=>)"""
     r"(?:\*\*?(?=\s|$))?)[ \t\u3000]*+"
 )
 _LABEL_REVERSED = lazy_compile(
-    r"(?:[\w/'’°º#・-]|\.(?=\w)|(?<=\w) (?=\w)|^\.|^[)）][\w ]{1,16}[(（] ?|\]\w*+\[|(?<=[BD]5)%)++"
+    r"(?:[\w/'’°º#・-]|\.(?=\w)|(?<=[\w#]) (?=\w)|^\.|^[)）][\w ]{1,16}[(（] ?|\]\w*+\[|(?<=[BD]5)%)++"
 )
 _MAX_LABEL_LENGTH = 48
 _BULLET = lazy_compile(r"\s*+(?:(?:[-*•+]|\d{1,4}[.)])\s++)?")
 _QUOTED = lazy_compile(r""""([^"]*+)"|'((?:[^']|'(?=\w))*+)'|「([^」]*+)」|`([^`]*+)`|\*\*([^*]++)\*\*""")
+# A string of YAML in quotes, which may go on in indented lines.
+_YAML_STRING = lazy_compile(
+    r"""(?:'((?:[^'\n]|''|\n++ ){1,1024}+)'|"((?:[^"\\\n]|\\\n |\\.|\n++ ){1,1024}+)")(?=\r?\n|\Z)"""
+)
+_ESCAPED_KEY = lazy_compile(r'"([\w -]*+\\[ux][\w\\ -]{2,96}+)": *+')
+_FOLD = lazy_compile(r"\\\n *+\\?|\n(\n*+) *+")
 _TWO_COLUMNS = lazy_compile(r"\s*+\|? *+\**+([^\W\d][\w .'/-]{0,47}+)\**+ *+[|\t] *+([^|\t]*+)\|?\s*+")
 _RULER_BELOW = lazy_compile(r"[ |:]*+--[-+|: ]*+(?:[\r\n]|\Z)")
 _LEADER = lazy_compile(r"([^\W\d]++(?: [^\W\d]++){0,2}+)(?: [-–—]| ?\.{3,}+) ([^:=：]++)")
@@ -35,7 +43,10 @@ def labelled(text: str, start: int = 0, end: int | None = None) -> Group:
     levels = [_Level(-1, root)]
     # The label that ended the line before with no value, and that line's indentation.
     open_label: tuple[str, int] | None = None
+    read_up_to = start
     for line in _LINE.finditer(text, start, len(text) if end is None else end):
+        if line.start() < read_up_to:
+            continue
         line_end = line.start() + len(line[0].rstrip("\r\n\0 \t"))
         bullet = _BULLET.match(text, line.start(), line_end)
         if bullet is None or line_end == line.start():
@@ -61,6 +72,7 @@ def labelled(text: str, start: int = 0, end: int | None = None) -> Group:
         if not pairs and levels[-1].is_list:
             levels[-1].group.items.append(("", _value(text, bullet.end(), line_end)))
         for label, cell in pairs:
+            read_up_to = cell.end
             if cell.end == line_end and cell.text in ("", "|", ">", "|-", ">-"):
                 open_label = label, indent
             else:
@@ -99,7 +111,9 @@ def _pairs(text: str, start: int, end: int) -> Iterator[tuple[str, Cell]]:
         yield row[1], _value(text, *row.span(2))
         return
     label, value_start, is_form = "", start, False
-    position = start
+    if key := _ESCAPED_KEY.match(text, start, end):
+        label, value_start = unescape(key[1]), key.end()
+    position = value_start
     while separator := _SEPARATOR.search(text, position, end):
         position = separator.end()
         if not separator["sign"]:
@@ -124,7 +138,17 @@ def _pairs(text: str, start: int, end: int) -> Iterator[tuple[str, Cell]]:
         if quoted := _QUOTED.match(text, position, end):
             position = quoted.end()
     if label:
-        yield label, _value(text, value_start, end, is_form=is_form)
+        yield label, _yaml_string(text, value_start) or _value(text, value_start, end, is_form=is_form)
+
+
+def _yaml_string(text: str, start: int) -> Cell | None:
+    """Return the string that starts here, with its line breaks folded and its escapes undone."""
+    found = _YAML_STRING.match(text, start)
+    if not found:
+        return None
+    index = found.lastindex or 0
+    value = _FOLD.sub(lambda fold: "" if fold[1] is None else fold[1] or " ", found[index])
+    return Cell(value.replace("''", "'") if index == 1 else unescape(value), *found.span(index))
 
 
 def _follows_break(text: str, position: int) -> bool:

@@ -38,13 +38,15 @@ _WRAPPED_STRING = lazy_compile(r"'([^'\\\n]*+)'\)")
 _ESCAPE = lazy_compile(r"(\\(?:u[dD][89abAB]\w\w\\u[dD][c-fC-F]\w\w|u[0-9A-Fa-f]{4}|x[0-9A-Fa-f]{2}|.))")
 _CONTROLS = {"n": "\n", "r": "\r", "t": "\t", "b": "\b", "f": "\f"}
 _INSERT = lazy_compile(r"(?i)\binto\s++([\w.`\"]++)\s*+\(([^()]{1,2000}+)\)\s*+values\s*+(?=\()")
+# Python's pprint breaks a long string into several.
+_CONTINUES = lazy_compile(r"\n *+'")
 _NEXT_ROW = lazy_compile(r"\s*+,\s*+(?=\()")
 
 
 def literals(text: str, focus: Focus = EVERYTHING) -> Iterator[tuple[Group, int, int]]:
     """Yield each literal with its span. One that never closes has an empty span, since other text may follow it."""
     if whole := _WHOLE_STRING.fullmatch(text):
-        yield Group([("", Cell(_unescape(whole[1]), *whole.span(1), quote='"'))]), 0, len(text)
+        yield Group([("", Cell(unescape(whole[1]), *whole.span(1), quote='"'))]), 0, len(text)
         return
     position = 0
     while opening := _OPENING.search(text, position):
@@ -110,13 +112,14 @@ def _read(text: str, position: int, focus: Focus) -> tuple[Group, int | None]:
         else:
             quote, name, raw = ('"', "double", double) if single is None else ("'", "single", single)
             if "\\" in raw:
-                raw = _unescape(raw)
+                raw = unescape(raw)
             if separator:
                 label = raw
                 continue
             item = Cell(raw, *token.span(name), quote)
         items.append((label, item))
-        label = ""
+        if single is None or not _CONTINUES.match(text, position):
+            label = ""
         if isinstance(item, Group):
             items = item.items
     return _only_child(root), None
@@ -169,7 +172,8 @@ def _constructed_scalar(text: str, call: re.Match[str]) -> tuple[Cell, int] | No
     return None
 
 
-def _unescape(raw: str) -> str:
+def unescape(raw: str) -> str:
+    """Return what the inside of a string literal says."""
     try:
         return str(jsontext.parse(f'"{raw}"'))
     except ValueError:

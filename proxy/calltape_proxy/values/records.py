@@ -9,6 +9,7 @@ from calltape_proxy.values.labels import labelled
 from calltape_proxy.values.literals import inserts, literals
 from calltape_proxy.values.markup import elements, without_tags
 from calltape_proxy.values.tables import IsHeader, tables
+from calltape_proxy.values.vcards import vcards
 
 # An indented line after a blank one may still belong to a label above.
 _PARAGRAPH = re.compile(r"(?:[^\n]++|\n(?!\r?\n\S))++")
@@ -51,6 +52,7 @@ def _in_each_layout(text: str, focus: Focus, is_header: IsHeader) -> Iterator[Ta
         if _LABEL_IN_MARKUP.search(text):
             yield from flatten(labelled(without_tags(text)))
     yield from inserts(text)
+    yield from vcards(text)
     for start, end in gaps:
         for paragraph in _PARAGRAPH.finditer(text, start, end):
             if focus.covers(*paragraph.span()):

@@ -38,6 +38,11 @@ REDACT = Fresh()
         ('<add key="MailPassword" value="sunshine"/>', '<add key="MailPassword" value="<secret>"/>'),
         ('{"address": {"l1": "Keizersgracht 126", "n": "NL"}}', '{"address": {"l1": "<address>", "n": "NL"}}'),
         ('{"owner": {"name": "Abe604 Zed12"}}', '{"owner": {"name": "<name>"}}'),
+        ("Passwort = %1OU)Erha6\nPassport # = A95597297", "Passwort = <secret>\nPassport # = <passport>"),
+        (
+            "BEGIN:VCARD\r\nFN:Bo Li\r\nN:Li;Bo;;;\r\nADR;TYPE=home:;;22 Cedar Court;Porto;;4000;PT\r\n",
+            "BEGIN:VCARD\r\nFN:<name>\r\nN:<name>;<name>;;;\r\nADR;TYPE=home:;;<address>;<address>;;<address>;PT\r\n",
+        ),
         ("Order 12: 415-555-0134", "Order 12: <phone>"),
         ("sku,contact\n012-345-6789,415-555-0134", "sku,contact\n012-345-6789,<phone>"),
     ],

@@ -1,8 +1,10 @@
 """Records as admin pages, databases and cloud APIs lay them out, where a value stands apart from its label."""
 
 import json
+import pprint
 
 import pytest
+import yaml
 
 from tests.proxy.privacy.helpers import redactor, shape
 
@@ -91,6 +93,17 @@ def test_personal_values_go_and_the_others_stay(layout, as_string):
     assert "silver" in text
     if not isinstance(value, str):
         json.loads(text)
+
+
+@pytest.mark.parametrize("write", [yaml.safe_dump, lambda data: pprint.pformat(data, width=40)])
+def test_a_value_that_is_escaped_or_broken_over_lines_goes(write):
+    data = [
+        {"氏名": "米山太郎", "street": "87921 Turner Course\nTinaberg, MT 59568", "email": "a@b.co", "plan": "gold"}
+    ]
+    left = shape(stored(write(data)))
+    assert "<name>" in left
+    assert "gold" in left
+    assert [word for word in ("Turner", "Tinaberg", "59568") if word in left] == []
 
 
 def test_a_table_of_things_stays():
