@@ -232,3 +232,13 @@ async def test_the_report_has_baseline_keys_only_with_a_baseline(recorder):
     assert accepted.as_json()["baseline"] == {"fixed": [], "file": "leaks.json"}
     assert list(accepted.as_json()["findings"][0]) == [*columns, "new"]
     assert (accepted.exit_status, accepted.leaks) == (0, [])
+
+    assert (accepted.exit_status, accepted.leaks) == (0, [])
+
+
+@pytest.mark.parametrize("indent", range(3))
+async def test_a_hidden_value_in_a_blob_is_masked(recorder, indent):
+    talk = Talk(recorder, config=Config(redact=Redact(hide_from_agent={"email": []})))
+    blob = base64.b64encode(f"{' ' * indent}Write to {ANN} today.".encode()).decode()
+    await talk.call("read", result={"content": [{"type": "resource", "resource": {"blob": blob}}]})
+    assert await rows(talk) == {("read", "/content/*/resource/blob", "email", "to-agent", "masked"): 1}
