@@ -2,7 +2,7 @@ import gzip
 
 import pytest
 
-from calltape_proxy.protocols import codings
+from calltape_proxy.protocols import api, codings
 from calltape_proxy.protocols.message import UNREADABLE, Head, Message, ParseError
 
 DEEP = b"[" * 300_000
@@ -37,3 +37,9 @@ def test_the_kind_does_not_depend_on_the_wording():
 def test_a_compressed_body_that_is_too_complex_is_not_kept_unpacked():
     message = codings.read_body(gzip.compress(DEEP), Head([("content-encoding", "gzip")]), 1 << 20, Message.parse)
     assert (message.raw, message.is_too_complex) == (b"", True)
+
+
+@pytest.mark.parametrize("charset", ["undefined", "idna", "hex", "unheard-of"])
+def test_a_charset_that_is_no_text_encoding_is_read_as_utf_8(charset):
+    head = Head([("content-type", f"text/plain; charset={charset}")], "POST", "/notes")
+    assert api.read_request(Message.parse("é".encode(), head)).params["arguments"] == {"body": "é"}

@@ -238,8 +238,8 @@ def charset(head: Head | None) -> str:
         return "utf-8"
     try:
         name = codecs.lookup(found[1]).name
-        "".encode(name)  # some codecs are not for text
-    except LookupError:
+        b"a".decode(name, "replace")  # some codecs are not for text, and `undefined` refuses everything
+    except (LookupError, UnicodeError):
         return "utf-8"
     return name
 
