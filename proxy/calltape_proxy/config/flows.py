@@ -1,5 +1,6 @@
 """Finds the mistakes in `flows` and `returns` that would leave a guard silently without effect."""
 
+import unicodedata
 from collections.abc import Container, Iterator
 
 from calltape_proxy.config.problems import Problem
@@ -20,6 +21,8 @@ def flow_problems(config: Config, written: Container[tuple[str, ...]]) -> Iterat
                 yield Problem(path, "is empty. Fill it in, or remove the key to cover every value.")
             if any("," in name or not name.strip() for name in names):
                 yield Problem(path, "must be one name, or a list of names in brackets, such as [first, second].")
+            for name in filter(_is_mistyped, names):
+                yield Problem(path, f"has '{name}', with a full-width letter or a final mark. Write the plain name.")
         for kind in flow.kinds:
             if kind in config.private:
                 yield Problem(
@@ -40,3 +43,9 @@ def flow_problems(config: Config, written: Container[tuple[str, ...]]) -> Iterat
             yield Problem(("tools", name, "returns"), "is empty. List the fields that the agent gets, such as [/id].")
         elif any(", /" in place or ",/" in place for place in tool.returns or ()):
             yield Problem(("tools", name, "returns"), "must be a list in brackets, such as [/id, /plan].")
+
+
+def _is_mistyped(name: str) -> bool:
+    """Such a name matches nothing, so the entry would deny nothing."""
+    is_full_width = not name.isascii() and unicodedata.normalize("NFKC", name).isascii()
+    return is_full_width or name.endswith((".", ";", "。"))

@@ -95,6 +95,8 @@ ERRORS = {
     "rules: [{tool: a}]": "1: rules[0] needs a value for 'action'.",
     "rules:\n- action: allow\n  tool:": "3: rules[0].tool is empty.",
     "rules:\n- action: allow\n  when:\n    arguments:": "3: rules[0].when is empty.",
+    "flows: [{from: crm., action: deny}]": "1: flows[0].from has 'crm.', with a full-width letter or a final mark.",
+    "flows: [{to: \uff43rm, action: deny}]": "1: flows[0].to has '\uff43rm', with a full-width letter",
     "version: 2\nrules:\n- action: allow\n  after:": "4: rules[0].after is empty.",
     "redact: {kinds: {health: no}}\nflows: [{kinds: health, action: deny}]": "2: flows[0].kinds has 'health', which re",
     "rules:\n- action: deny\n  tool: a, b": "3: rules[0].tool must be one name, or a list",
