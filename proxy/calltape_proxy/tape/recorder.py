@@ -41,6 +41,7 @@ _WRITE_TIMEOUT = 30
 _ERASE_INTERVAL = 600.0
 _ENCRYPT_OFF_LOOP_FROM = 200  # notes
 _OFF_LOOP_FROM = 128 << 10  # bytes of the queue; a larger batch is written on a thread
+_AMPLE_ROOM = 8 << 20  # bytes free
 _MAX_OFFLOADED = 6 << 20  # bytes of the queue
 _ENTRY_COST = 2048  # the memory that an entry takes besides its bytes, roughly
 
@@ -71,6 +72,7 @@ class Recorder:
         self._writer: Writer | None = None
         self._listeners: ListenerQueue | None = None
         self._offload: Offload | None = None
+        self._is_short_of_room = False  # from a full disk until it has ample room again
         self._closing = False
         self._shutdown = ShutdownDeadline()
         self._watcher: asyncio.TimerHandle | None = None
@@ -286,8 +288,18 @@ class Recorder:
         if self.crowded and self._backlog <= BACKLOG:
             self.crowded = False
             self._room.set()
-        if isinstance(failure, TapeFull | TapeReplaced) and self._tape:
+        # A small batch may still fit on a full disk. `prune` needs the file to itself all the same.
+        self._is_short_of_room = isinstance(failure, TapeFull) or (self._is_short_of_room and not self._has_room())
+        if (self._is_short_of_room or isinstance(failure, TapeReplaced)) and self._tape:
             await self._tape.disconnect()
+
+    def _has_room(self) -> bool:
+        import shutil
+
+        try:
+            return self.location.path is None or shutil.disk_usage(self.location.path).free >= _AMPLE_ROOM
+        except OSError:
+            return False
 
     def _choose_who_redacts(self, offload: Offload, batch_cost: int) -> None:
         """Batches grow while the worker is slower than the traffic. Then this process takes its share back."""
