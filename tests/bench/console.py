@@ -1,8 +1,8 @@
 """How much longer the console's pages take on a tape of 1,000,000 calls than on one of 10,000. The aim is under twice.
 
-Each size is built as many short sessions on SQLite and, where it is installed, on PostgreSQL, and as one long session
-on SQLite. Every reply holds a personal value. Pages are timed once the index and the audit have been made, and the time
-to make them is reported too. The large tapes need about 4 GB of temporary space.
+Each size is built as sessions of 20 calls, or with `--one-session` as one, on SQLite and, where it is installed, on
+PostgreSQL. Every reply holds a personal value. Pages are timed once the index and the audit have been made, and the
+time to make them is reported too. The large tapes need about 4 GB of temporary space.
 """
 
 import asyncio
@@ -10,6 +10,7 @@ import contextlib
 import re
 import sqlite3
 import statistics
+import sys
 import tempfile
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -29,6 +30,13 @@ SHAPES = {"sessions of 20 calls": 20, "one session": None}
 ROUNDS = 7
 AIM = 2
 OLDEST = "Москва"  # only the first call has it
+_FIGURES = {
+    "indexing, once": "s",
+    "the first audit": "s",
+    "leaks, meanwhile": "ms",
+    "approvals, meanwhile": "ms",
+    "memory": "MB",
+}
 
 _COUNT = "WITH RECURSIVE counter(i) AS (SELECT 0 UNION ALL SELECT i + 1 FROM counter WHERE i + 1 < {}) "
 _SESSIONS = """
@@ -117,6 +125,10 @@ def pages(calls, each=None):
     }
 
 
+def column_total(html, label):
+    return sum(int(count.replace(",", "")) for count in re.findall(rf'data-label="{label}">([\d,]+)', html))
+
+
 class Console:
     """A console on a tape of its own."""
 
@@ -152,9 +164,8 @@ class Console:
 
     def index(self):
         """Return the seconds from the start until Tools and search covered every call."""
-        counts = re.findall(r'data-label="Calls">([\d,]+)', self.wait_for("/tools"))
+        assert column_total(self.wait_for("/tools"), "Calls") == self.calls
         seconds = time.perf_counter() - self.started
-        assert sum(int(count.replace(",", "")) for count in counts) == self.calls
         assert self.wait_for(f"/calls?q={OLDEST.lower()}").count(OLDEST) == 1
         return seconds
 
@@ -165,7 +176,7 @@ class Console:
             leaks.append(self.milliseconds("/leaks"))
             approvals.append(self.milliseconds("/approvals"))
             time.sleep(2)
-        assert f'data-label="Times">{self.calls:,}<' in text
+        assert column_total(text, "Times") == self.calls
         return time.perf_counter() - start, statistics.median(leaks or [0]), statistics.median(approvals or [0])
 
 
@@ -183,37 +194,34 @@ def compare(consoles, addresses):
     return ratios
 
 
-def main(large=LARGE):
-    cases = [("SQLite", "one session"), ("SQLite", "sessions of 20 calls")]
-    if postgres.programs():
-        cases.append(("PostgreSQL", "sessions of 20 calls"))
-    ratios, audited = {}, {}
-    with contextlib.ExitStack() as kept:
-        for database, shape in cases:
-            each = SHAPES[shape]
-            with contextlib.ExitStack() as stack:
-                print(f"{database}, {shape}\n{'':28}{SMALL:>12,}{large:>12,}   ratio")
-                consoles, seconds = [], []
-                for calls in (SMALL, large):
-                    consoles.append(Console(stack, database, calls, each))
-                    seconds.append(consoles[-1].index())
-                print(f"  {'indexing, once':26}{seconds[0]:>10.1f} s{seconds[1]:>10.1f} s")
-                found = compare(consoles, [pages(console.calls, each) for console in consoles])
-                ratios |= {f"{name} ({database}, {shape})": ratio for name, ratio in found.items()}
-                if each:
-                    audited[database] = consoles
-                    kept.push(stack.pop_all())
+def prepare(stack, database, sizes, each):
+    """Return a console for each size, with the times of its indexing and of its first audit."""
+    prepared = []
+    for calls in sizes:
+        console = Console(stack, database, calls, each)
+        prepared.append((console, console.index(), *console.audit()))
+    return prepared
 
-        # The first audit takes minutes and one core, so the databases do theirs at the same time.
+
+def main(large=LARGE):
+    each = None if "--one-session" in sys.argv else 20
+    databases = ["SQLite"]
+    if postgres.programs():
+        databases.append("PostgreSQL")
+        postgres.server()
+    ratios = {}
+    with contextlib.ExitStack() as stack:
+        # Preparing a tape takes minutes and one core, so the databases do that at the same time.
         with ThreadPoolExecutor() as pool:
-            firsts = list(pool.map(lambda consoles: [console.audit() for console in consoles], audited.values()))
-        for (database, consoles), (few, many) in zip(audited.items(), firsts, strict=True):
-            print(f"{database}, Leaks\n  {'the first audit':26}{few[0]:>10.1f} s{many[0]:>10.1f} s")
-            for index, name in ((1, "leaks, meanwhile"), (2, "approvals, meanwhile")):
-                print(f"  {name:26}{few[index]:>9.1f} ms{many[index]:>9.1f} ms")
-            found = compare(consoles, [{"leaks": "/leaks", "flows": "/flows"}] * 2)
+            prepared = list(pool.map(lambda database: prepare(stack, database, (SMALL, large), each), databases))
+        for database, rows in zip(databases, prepared, strict=True):
+            consoles, *figures = zip(*rows, strict=True)
+            figures.append([console.process.memory_info().rss / 1e6 for console in consoles])
+            print(f"{database:28}{SMALL:>12,}{large:>12,}   ratio")
+            for (name, unit), (few, many) in zip(_FIGURES.items(), figures, strict=True):
+                print(f"  {name:26}{few:>9.1f} {unit:2}{many:>9.1f} {unit:2}")
+            audits = {"leaks": "/leaks", "flows": "/flows"}
+            found = compare(consoles, [pages(console.calls, each) | audits for console in consoles])
             ratios |= {f"{name} ({database})": ratio for name, ratio in found.items()}
-            memory = [console.process.memory_info().rss / 1e6 for console in consoles]
-            print(f"  {'memory':26}{memory[0]:>9.0f} MB{memory[1]:>9.0f} MB")
     over = [f"{name}: {ratio:.1f}" for name, ratio in ratios.items() if ratio >= AIM]
     print(f"{len(ratios) - len(over)} of {len(ratios)} ratios are under {AIM}.", *over, sep="\n  ")

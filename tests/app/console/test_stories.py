@@ -116,7 +116,7 @@ def test_a_failed_run_is_a_diff_and_one_link_compares_it_with_the_last_that_pass
 
     follow(page, page.get_by_role("link", name="Compare with the last passing run"))
     expect(page.get_by_role("heading", level=1)).to_have_text("Compare changed")
-    expect(page.get_by_role("row", name=re.compile("total.*240.*270"))).to_have_count(2)
+    expect(page.get_by_role("row", name=re.compile("data.total.*240.*270"))).to_have_count(2)
     assert_fits(page)
     suggestions = page.locator("datalist option").all_text_contents()
     assert len(set(suggestions)) == len(suggestions)
