@@ -187,7 +187,7 @@ class Audit:
         self._judging = Scratch()
         self._memory = self._new_memory(self._judging)
         self._totals = Totals(self._judging)
-        self._judged_until = -math.inf
+        self._judged_until: float = -math.inf
 
     def _new_memory(self, scratch: Scratch) -> Memory:
         return Memory(scratch, self.ledger.get, self._whole_tasks, self._flows)

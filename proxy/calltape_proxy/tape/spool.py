@@ -88,8 +88,8 @@ class Records(Generic[R]):
         return pickle.dumps((replace(record, **dict.fromkeys(self._traffic)), traffic))
 
     def _unpack(self, data: bytes) -> R:
-        record: R
-        record, traffic = pickle.loads(data)
+        packed: tuple[R, bytes] = pickle.loads(data)
+        record, traffic = packed
         for name, value in zip(self._traffic, jsontext.parse(traffic), strict=True):
             setattr(record, name, value)
         return record

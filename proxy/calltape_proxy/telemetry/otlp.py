@@ -96,7 +96,7 @@ class Collector:
 
     def close(self) -> None:
         """Stop retrying. Another thread may call this."""
-        self._spans.shutdown()
+        self._spans.shutdown()  # type: ignore[no-untyped-call]
         self._metrics.shutdown()
 
 

@@ -28,7 +28,7 @@ class ClientTls:
 
             def do_handshake(self) -> None:
                 if not self.has_begun and self.server_hostname in sessions:
-                    self.session = sessions[self.server_hostname]  # type: ignore[misc]
+                    self.session = sessions[self.server_hostname]
                 self.has_begun = True
                 super().do_handshake()
 

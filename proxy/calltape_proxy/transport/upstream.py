@@ -206,6 +206,7 @@ class Upstream:
         if head.trailers:
             return framing.write_request(head, target, self._headers_for(head, host, credentials), body)
         key = self, host, len(body), *credentials.items()
+        headers: bytes
         last_key, headers = head.memo.get("request", (None, b""))
         if key != last_key:
             headers = framing.request_headers(head, self._headers_for(head, host, credentials), len(body))

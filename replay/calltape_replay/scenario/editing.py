@@ -142,6 +142,7 @@ def _with_item_inserted(text: str, edit: Edit) -> str:
     items: Node = root
     for part in edit.path[:-1]:
         items = _child(items, part)[1]
+    assert isinstance(items, SequenceNode)
     start = items.value[edit.path[-1]].start_mark.index
     if items.flow_style:
         inline = _json if root.flow_style else _flow

@@ -35,7 +35,8 @@ class Block:
 
 async def generation(connection: AsyncConnection) -> str | None:
     """Return a value that changes with each scrub and prune. What was read under an older one must not be kept."""
-    return await connection.scalar(select(facts.c.value).where(facts.c.name == _GENERATION))
+    value: str | None = await connection.scalar(select(facts.c.value).where(facts.c.name == _GENERATION))
+    return value
 
 
 async def indexed_to(connection: AsyncConnection) -> int:
