@@ -49,8 +49,17 @@ def start_mark(process: "psutil.Process") -> str | None:
 
 def is_running(pid: int, start: str | None) -> bool:
     """Return whether the process with this id is still the one with this `start_mark`."""
+    if sys.platform == "linux":
+        return next(_lineage_on_linux(pid), None) == (pid, start)
     process = next(lineage(pid), None)
     return process is not None and start_mark(process) == start
+
+
+def lineage_ids(pid: int) -> list[int]:
+    """Return the ids of the processes that `lineage` yields."""
+    if sys.platform == "linux":
+        return [one for one, _ in _lineage_on_linux(pid)]
+    return [process.pid for process in lineage(pid)]
 
 
 def stdio_client() -> str | None:
@@ -89,14 +98,19 @@ def _parent_and_start(pid: int) -> tuple[int, str]:
     return int(fields[1]), fields[19].decode()
 
 
-def _stdio_client_on_linux() -> str | None:
-    pid = os.getppid()
+def _lineage_on_linux(pid: int) -> Iterator[tuple[int, str]]:
+    """Yield the id and the `start_mark` of a process, and of each of its ancestors that can be seen."""
     with contextlib.suppress(OSError):
         while pid:
             parent, start = _parent_and_start(pid)
-            if not _shares_our_input(pid):
-                return _name(pid, start)
+            yield pid, start
             pid = parent
+
+
+def _stdio_client_on_linux() -> str | None:
+    for pid, start in _lineage_on_linux(os.getppid()):
+        if not _shares_our_input(pid):
+            return _name(pid, start)
     return None
 
 

@@ -84,7 +84,7 @@ def of_process(pid: int) -> RunningTask | None:
         return None
     from calltape_proxy.runtime import ancestry
 
-    return next((by_pid[process.pid] for process in ancestry.lineage(pid) if process.pid in by_pid), None)
+    return next((by_pid[one] for one in ancestry.lineage_ids(pid) if one in by_pid), None)
 
 
 def inherited_variable(task: RunningTask, name: str) -> str | None:
