@@ -16,7 +16,15 @@ def test_ports_of_one_host_are_listed_apart(forward, web):
     assert [call["service"] for call in calltape.Workspace().show("task:last").as_json()["calls"]] == names
 
 
-@pytest.mark.parametrize("rule", [{"service": "127.0.0.1:9102"}, {"tool": "localhost:9102/POST /refunds"}])
-def test_a_rule_for_a_port_is_refused_since_it_would_guard_nothing(forward, rule):
-    with pytest.raises(SetupError, match="has no port"), forward({"rules": [{**rule, "action": "deny"}]}):
+@pytest.mark.parametrize(
+    "config",
+    [
+        {"rules": [{"service": "127.0.0.1:9102", "action": "deny"}]},
+        {"rules": [{"tool": "localhost:9102/POST /refunds", "action": "deny"}]},
+        {"flows": [{"from": "crm", "to": "127.0.0.1:9102", "action": "deny"}]},
+        {"tools": {"localhost:9102/GET /customers": {"returns": ["/id"]}}},
+    ],
+)
+def test_a_guard_for_a_port_is_refused_since_it_would_guard_nothing(forward, config):
+    with pytest.raises(SetupError, match="has no port"), forward(config):
         pass

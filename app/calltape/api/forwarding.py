@@ -4,7 +4,7 @@ import contextlib
 import dataclasses
 import os
 import re
-from collections.abc import AsyncIterator, Callable, Mapping, Sequence
+from collections.abc import AsyncIterator, Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from msgspec.structs import replace
@@ -112,13 +112,25 @@ async def relay_forward(
 
 def _check_rules(config: Config) -> None:
     """An origin's service is named by its host alone, so a rule for HOST:PORT would guard nothing."""
+    for setting, name in _named_services(config):
+        if name and name not in config.services and re.fullmatch(r"(?:[^:]+|\[.+\]):\d+", name):
+            raise SetupError(
+                f"{setting} names {name}, but a service's name has no port. Name the host alone for all its "
+                f"ports, or add `services: {{NAME: {{api: http://{name}}}}}` and use NAME there."
+            )
+
+
+def _named_services(config: Config) -> Iterator[tuple[str, str | None]]:
+    """Yield each setting that guards something, with each service that it names."""
     for index, rule in enumerate(config.rules):
-        for name in (rule.service, *(tool_patterns.parse(pattern).service for pattern in rule.tool)):
-            if name and name not in config.services and re.fullmatch(r"(?:[^:]+|\[.+\]):\d+", name):
-                raise SetupError(
-                    f"rules[{index}] names {name}, but a service's name has no port. Name the host alone for all its "
-                    f"ports, or add `services: {{NAME: {{api: http://{name}}}}}` and use NAME in the rule."
-                )
+        yield f"rules[{index}]", rule.service
+        for pattern in rule.tool:
+            yield f"rules[{index}]", tool_patterns.parse(pattern).service
+    for index, flow in enumerate(config.flows):
+        for pattern in (*flow.sources, *flow.to):
+            yield f"flows[{index}]", pattern.partition("/")[0]
+    for pattern in config.tools:
+        yield "tools", tool_patterns.parse(pattern).service
 
 
 def _check_upstream_proxies(variables: Mapping[str, str]) -> None:
