@@ -74,7 +74,7 @@ def trials(journey: Journey, seed: int) -> Iterator[Trial | Skip]:
         if not call.is_read and (journey.plan.starts_afresh or not call.removes):
             values += _omissions(call)
         if not values and not call.is_read:
-            yield Skip("bad-argument", call.id, "No schema forbids a value, and no amount must be above zero.")
+            yield Skip("bad-argument", call.id, "It has no amount, and no other argument that can be made invalid.")
         random.Random(f"{seed} {call.id}").shuffle(values)
         values.sort(key=_rank)
         # What a read hands out, such as a quote, is stored only by the write that uses it.
