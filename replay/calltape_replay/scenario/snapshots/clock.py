@@ -140,12 +140,17 @@ def offset_from_clock(seen: Collection[tuple[Moment, Window]]) -> int | None:
     return None
 
 
+def local_zone(seconds: float) -> int:
+    """Return how many seconds east of UTC this machine's clock is at a time."""
+    offset = datetime.fromtimestamp(seconds, UTC).astimezone().utcoffset() or timedelta()
+    return int(offset.total_seconds())
+
+
 def days_passed(then: Window, now: Window, zones: Collection[int]) -> set[int]:
     """Return how many midnights lie between two runs: in UTC, in this machine's zone, and in each of these zones."""
-    local = datetime.fromtimestamp(now.started).astimezone().utcoffset() or timedelta()
     return {
         int((later + zone) // DAY - (earlier + zone) // DAY)
-        for zone in {0, local.total_seconds(), *zones}
+        for zone in {0, local_zone(now.started), *zones}
         for earlier in (then.started, then.ended)
         for later in (now.started, now.ended)
     }

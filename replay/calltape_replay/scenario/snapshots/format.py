@@ -79,6 +79,7 @@ class Snapshot(Section, frozen=True, omit_defaults=True):
     runs: int = 0  # how many runs calibrated it; 0 in a draft
     taken: str = ""  # when the run that gave the samples began, in ISO 8601
     seconds: float = 0  # how long that run took
+    zone: int = 0  # of the machine that made that run, in seconds east of UTC
     key: str | None = None  # identifies the key under which the placeholders were made
     values: dict[str, Value] = {}
     replies: dict[str, Reply] = {}  # by step id

@@ -70,6 +70,7 @@ def learn(samples: Sequence[Sample], journey: Journey, guess: Callable[[Variable
         runs=sum(not sample.recorded for sample in samples),
         taken=clock.iso(window.started),
         seconds=round(window.ended - window.started + 0.05, 1),
+        zone=clock.local_zone(window.started),
         values=values,
         replies=replies,
         state=state,

@@ -356,11 +356,21 @@ class Templates:
             error = after.near(now.started) - float(hole.offset) - now.started
             wanted = f"{duration(float(hole.offset))} from the clock" if hole.offset else "the time of the run"
             return Mismatch(f"it should be {wanted}, and is off by {duration(error)}")
+        if hole.name == "now" and before:
+            return self._check_zone(before.zone or 0, after.zone or 0)
         if hole.name == "earlier" and after.seconds > now.started + min(after.resolution, 1) + 0.005:
             return Mismatch("it should be a time before this run")
         if hole.name == "setup" and before and not _is_later_setup(before, after, now):
             return Mismatch()
         return None
+
+    def _check_zone(self, stored: int, live: int) -> Mismatch | None:
+        """The right instant may be in the wrong time zone. A service that writes local time follows its machine."""
+        if live == stored or (stored, live) == (self.snapshot.zone, clock.local_zone(self.run.window.started)):
+            return None
+        if abs(live - stored) == UNITS["hours"]:
+            return Mismatch("its time zone has moved by an hour, as for daylight saving time", fails=False)
+        return Mismatch("it is in another time zone")
 
 
 def _is_later_setup(before: Moment, after: Moment, now: Window) -> bool:

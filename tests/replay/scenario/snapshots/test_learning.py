@@ -11,6 +11,7 @@ from datetime import UTC, datetime
 import pytest
 
 from calltape_proxy.values import pointer, walk
+from calltape_replay.scenario.snapshots import clock
 from calltape_replay.scenario.snapshots.comparing import compare
 from calltape_replay.scenario.snapshots.observing import stored_run
 from tests.replay.scenario.snapshots.simulation import DAY, START, Simulation, iso
@@ -89,6 +90,19 @@ def test_a_time_keeps_its_offset_from_the_clock(spell):
     simulation = Simulation(lambda number, now: {"read": {"at": spell(now)}})
     simulation.assert_keeps_passing()
     assert simulation.verdict(put("/read/at", spell(simulation.now + 3600))) == "fail"
+
+
+def test_the_right_instant_in_another_zone_fails_unless_the_machine_is_in_that_zone(monkeypatch):
+    def zoned(now, hours):
+        return dated(now + hours * 3600, f"%Y-%m-%dT%H:%M:%S{hours:+03}:00")
+
+    monkeypatch.setattr(clock, "local_zone", lambda now: 0)
+    simulation = Simulation(lambda number, now: {"read": {"taipei": zoned(now, 8), "local": zoned(now, 0)}})
+    assert simulation.verdict(put("/read/taipei", zoned(simulation.now, 0))) == "fail"
+    assert simulation.verdict(put("/read/taipei", zoned(simulation.now, 9))) == "note"
+    assert simulation.verdict(put("/read/local", zoned(simulation.now, -5))) == "fail"
+    monkeypatch.setattr(clock, "local_zone", lambda now: -5 * 3600)
+    assert simulation.verdict(put("/read/local", zoned(simulation.now, -5))) == "pass"
 
 
 @pytest.mark.parametrize("spell", CALENDARS.values(), ids=CALENDARS)
