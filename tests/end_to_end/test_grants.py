@@ -141,7 +141,7 @@ def test_the_tools_page_keeps_two_services_that_share_a_name_apart(ws, namesakes
     identities = {session["identity"] for session in ws.json("sessions")}
     text = Console(ws).page("/tools").text
     assert len(identities) == 2 and all(identity in text for identity in identities)
-    assert "None in these sessions" in text and (text.count("/echo"), text.count("/book")) == (1, 2)
+    assert "Changes to definitions None." in text and (text.count("/echo"), text.count("/book")) == (1, 2)
 
 
 def test_grants_on_a_version_1_tape_still_cover_their_name_and_are_revoked_together(ws, ledger):
