@@ -20,6 +20,7 @@ _SIGNS_OF_PERSON = (*_SURE_SIGNS_OF_PERSON, "trait", "health")
 # Shops and offices have these too.
 _CONTACT_ROLES = ("phone", "address", "street")
 _HEALTH_DETAILS = ("name", "code", "description", "title", "label", "substance", "term")
+_CREDITS = ("authors", "contributors", "maintainers", "developers")
 _WITH_CONTENT = (*_NAME_ROLES, "any_name", "address", "street", "birth_date", "national_id", "ssn", "passport")
 
 
@@ -51,6 +52,11 @@ def _full_name(text: str, open_ended: bool) -> list[Span]:
 
 def _common_name(text: str, open_ended: bool) -> list[Span]:
     return [span for span in _proper_name(text, open_ended) if common_names.is_common(text[: span[1]])]
+
+
+def _common_name_in_field(text: str, open_ended: bool) -> list[Span]:
+    """In running text, `Author: Ann Lee` is a published credit."""
+    return [] if open_ended else _common_name(text, open_ended)
 
 
 def _capitalised_name(text: str, open_ended: bool) -> list[Span]:
@@ -102,7 +108,8 @@ def _coordinate_pair(text: str, open_ended: bool) -> list[Span]:
 def _whereabouts(text: str, open_ended: bool) -> list[Span]:
     if spans := _coordinates(text, open_ended):
         return spans
-    return _one(shapes.street)(text, open_ended) if any(map(str.isalpha, text)) else []
+    is_variable = open_ended and text.isidentifier() and text.islower()
+    return _one(shapes.street)(text, open_ended) if any(map(str.isalpha, text)) and not is_variable else []
 
 
 _BY_ROLE: dict[str, tuple[str, Shape]] = {
@@ -225,7 +232,7 @@ def _by_label(text: str, label: Label, record: _Record) -> tuple[str, Shape] | N
     if role == "person" and (label.owner in ("", "person") or text.lower().endswith("contact")):
         return "name", _full_name
     if role == "agent" and not record.has_thing_fields:
-        return "name", _common_name
+        return "name", _common_name_in_field
     if role == "account" and record.has_bank_code and not label.qualifier:
         return "bank_account", _one(shapes.identifier)
     if role == "document" and (record.is_person or label.owner == "person" or record.parent == label):
@@ -260,7 +267,7 @@ def _any_name(label: Label, record: _Record) -> tuple[str, Shape] | None:
     if vocabulary.read(label.qualifier)[:2] == ("health", ""):
         return "health", _health
     is_about_thing = record.is_thing or (record.has_thing_fields and not record.has_contact)
-    if label.owner == "thing" or (is_about_thing and not label.owner):
+    if label.owner == "thing" or (is_about_thing and not label.owner) or record.parent_text in _CREDITS:
         return None
     if vocabulary.read(label.qualifier).role not in ("", "agent", "account"):  # as in `city_name`
         return None

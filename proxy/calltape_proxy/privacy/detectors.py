@@ -93,7 +93,7 @@ def _url_passwords(data: bytes) -> Iterator[Span]:
         start = data.index(b":", start + 1) + 1
         if _EXAMPLE_LOGIN.search(data, max(0, start - 16), end):
             continue
-        if data[start] not in b"${<*" and not data.endswith(b"[private:", 0, start):
+        if data[start] not in b"${<*(" and not data.endswith(b"[private:", 0, start):
             yield start, end - 1
 
 

@@ -40,7 +40,7 @@ _CODE = lazy_compile(rb"[$<{*%\[(=/~]|.*[(\[]|[A-Za-z]+(?:\{|\)|=%|::)|-\$|[A-Za
 _WHOLE_WORD = lazy_compile(rb"[^\x00-\x20\"'\\,;<>]++")
 _NOT_VALUES = frozenset(
     b"null none nil true false undefined required optional string str int text bool boolean number any missing "
-    b"invalid expired incorrect include omit same-origin redacted bearer basic bytes".split()
+    b"invalid expired incorrect include omit same-origin redacted bearer basic bytes amd64 arm64 i386".split()
 )
 # Under these names a plain word is a mode or a status.
 _STATUS_NAME = lazy_compile("(?i)(?:auth|authorization|credentials?|cookies?|bearer|pin)$")
@@ -49,6 +49,8 @@ _EXPRESSION = lazy_compile(
     r"!+[\w.]{1,2}$|[-+]?\d$|[A-Za-z_$][\w$]*\??\.[A-Za-z_$][A-Za-z_$.?]*$|[`|&?]|[#=]\s*$|[@:][a-z_]+$"
     r"|(?:New|Get|Read|Convert\w*)-[A-Z][A-Za-z]+$"
 )
+_PROPERTY = lazy_compile(r"[a-z]{4,}\.[A-Za-z_]\w{0,31}")
+_UNPACKED = lazy_compile(rb"  \w+, \Z")
 _MEMBER = lazy_compile(rb"(?:this|self|[a-z]{1,2})\.")
 _CONTENT_KEYS = frozenset(["", "value", "data", "text", "key", "raw", "plain", "number"])
 _MAX_UNQUOTED = 8192
@@ -152,6 +154,8 @@ def _values(data: bytes, separator: re.Match[bytes], name: str, kind: str) -> It
         return
     delimited = _ELEMENT if sign == b">" else _SINGLE_QUOTED
     if found := delimited.match(data, start):
+        if _AFTER_STRING.match(data, start + 1):
+            return
         yield _hit(data, *found.span(1), kind)
     elif span := _unquoted_value(data, start, name, kind, is_assignment=separator[0] == b"="):
         yield _hit(data, *span, kind)
@@ -186,13 +190,17 @@ def _reads_as_code(data: bytes, name_start: int, separator: re.Match[bytes], hit
     """Return whether an unquoted value is a variable or an expression, as in `this.token = next` or `f(token=t)`."""
     if hit.kind != "secret" or hit.start != separator.end() or hit.quote is not None:
         return False
+    name = data[name_start : separator.start()]
+    if separator[0] == b" = " and b"passw" not in name.lower() and _PROPERTY.fullmatch(hit.value):
+        return True
     if passwords.is_generated(data[hit.start : hit.end]):
         return False
     if _EXPRESSION.match(hit.value):
         return True
     if not _IDENTIFIER.fullmatch(hit.value):
         return False
-    name = data[name_start : separator.start()]
+    if separator[0] == b" = " and _UNPACKED.search(data, max(0, name_start - 32), name_start):
+        return True
     following = data[hit.end : hit.end + 1]
     if separator[0].startswith(b" ") and not name.isupper() and b"passw" not in name.lower():
         return True
@@ -230,7 +238,7 @@ def _unquoted_value(data: bytes, at: int, name: str, kind: str, *, is_assignment
     if not found:
         return None
     value = found[0].rstrip(b".)]}:")
-    if not value or lowered.endswith(decode(value)):  # as in `api_key=api_key` and `token = token if ...`
+    if lowered.endswith(decode(value)) or name.endswith(decode(value)):  # as in `api_key=api_key`, or empty
         return None
     if scheme and value.isalpha() and len(value) < 8 and "auth" not in lowered:  # as in "token: token expired"
         return None

@@ -13,7 +13,7 @@ _VERSION_RANGE = lazy_compile(
 _PACKAGE = lazy_compile(r"[\w@/:.-]+@[~^]?\d+\.\d+\.\d+[\w.-]*|sha(?:1|256|384|512)-[\w+/=]{28,}")
 _PATH_OR_TEMPLATE = lazy_compile(
     r"\.{1,2}/[\w./@-]+|(?:[$#%]?\{\{?[^{}]*\}?\})+|<[\w -]+>|<[%?].*[%?]>|\$\([a-z]+ .*|\$[A-Z]+(?:_[A-Z]+)+"
-    r"|\.{3}|%\(\w+\)s|%[sdvq]|[\W_]{1,3}"
+    r"|\.{3}\W*|%\(\w+\)s|%[sdvq]|[\W_]{1,3}"
 )
 _WORDS_ONLY = lazy_compile(r"[A-Za-z_ -]+")
 _SENTENCE = lazy_compile(r"[^a-z\d]\D* \D*[.?:।]|\D{4,}[。？：]|(?=.* )(?i:.*\b(?:password|token|api key)s?\b)\D*")
@@ -33,6 +33,8 @@ def could_be_secret(value: str, name: str) -> bool:
         return False
     value_words, name_words = words(value), words(name)
     if value.lower() in name_words[:-1]:  # as in `POSTGRES_PASSWORD: postgres`
+        return False
+    if len(name_words) > 2 and "".join(value_words) == "".join(name_words):
         return False
     if len(value) <= 256 and _is_message(value, name):
         return False

@@ -49,6 +49,7 @@ _OPTION_PARTS = lazy_compile(rb""" (-[\w-]++) [\\"']*+([^-$<{\[(%/~.].{5,})""")
 _UNLIKE_WORD = lazy_compile(rb"[0-9]|\w[!#&*@^:]")
 _UUID = lazy_compile(r"[0-9a-f]{8}(?:-[0-9a-f]{4}){3}-[0-9a-f]{12}", re.IGNORECASE)
 _FILE_OR_HOST = lazy_compile(r"\.[a-z]{2,5}$|^[./]|/[a-z]{3,}/")
+_CAMEL_CASE = lazy_compile(r"[a-z]{2,}+(?:[A-Z][a-z]++)++")
 _MIN_ENTROPY = 3.0
 _MIN_RANDOM_LENGTH = 16
 
@@ -150,7 +151,7 @@ def _is_key(name: str, value: str, *, is_sentence: bool) -> bool:
 
 def is_random(value: str) -> bool:
     """Return whether a string is too varied, and changes between letters and digits too often, to be made of words."""
-    if len(value) < _MIN_RANDOM_LENGTH or _FILE_OR_HOST.search(value):
+    if len(value) < _MIN_RANDOM_LENGTH or _FILE_OR_HOST.search(value) or _CAMEL_CASE.fullmatch(value):
         return False
     entropy = -sum(count / len(value) * math.log2(count / len(value)) for count in Counter(value).values())
     classes = [(character.isdigit(), character.isupper()) for character in value if character.isalnum()]

@@ -18,7 +18,9 @@ _NAME_WORD = lazy_compile(r"""[^\s0-9_/\\@<>{}\[\]()=:;,|"`$%#*+!?&，。：；�
 _MESSAGE = lazy_compile(
     r"(?i)\b(?:this field|is required|must (?:be|not)|may not|cannot be|invalid|not provided|e\.g\.)"
 )
-_CODE = lazy_compile(r"[{}\[\]<>=$`\\]|\w\(\S*[_.\"']|\w\([a-z)]|\|\||&&|\w\($|\w_\w|://|@|^[/~.(%]|::|\w\.\w+\(")
+_CODE = lazy_compile(
+    r"[{}\[\]<>=$`\\]|\w\(\S*[_.\"']|\w\([a-z)]|\|\||&&|\w\($|\w_\w|://|@|^[/~.(%]|::|\w\.\w+\(|^[a-z]+\)"
+)
 _SENTENCE_END = lazy_compile(
     r"(?<=\w{5})\. (?=[A-Z][a-z']* [a-z]{2})|(?<=\d{3})\. |[。；!?]| \| | - [a-z]|，(?![0-9])|\s#\s"
 )
