@@ -15,8 +15,8 @@ if TYPE_CHECKING:
     from calltape import PlaybackReport, PlaybackServer
 
 _TAPE = pytest.StashKey[str]()
-# Other tools keep YAML with steps too, so a file must also have a call or a goal.
-_SCENARIO_KEY = re.compile(r"""(^|[\s{,\ufffd\ufeff])["']?(call|goal|tool)["']?\s*:""", re.IGNORECASE)
+# Other tools keep YAML with steps too, so a file must also have a call, a goal, or checks of a state.
+_KEY = re.compile(r"""(?:^|[\s{,\ufffd\ufeff])["']?(call|goal|tool|checks|state)["']?\s*:""", re.IGNORECASE)
 
 
 def pytest_addoption(parser: pytest.Parser) -> None:
@@ -47,7 +47,8 @@ def pytest_collect_file(file_path: Path, parent: pytest.Collector) -> pytest.Col
     if not (matches or parent.session.isinitpath(file_path)):
         return None
     text = file_path.read_text("utf-8", "replace").replace("\0", "")  # which leaves the keys of a UTF-16 file
-    if not _SCENARIO_KEY.search(text):
+    keys = {key.lower() for key in _KEY.findall(text)}
+    if not (keys & {"call", "goal", "tool"} or keys >= {"checks", "state"}):
         return None
     return ScenarioFile.from_parent(parent, path=file_path)
 

@@ -63,12 +63,13 @@ def test_the_plugin_collects_scenarios_and_serves_recordings(ws, depot, session)
     (scenarios / "unsaid.yaml").write_text(ORDER)
     (scenarios / "slow.yaml").write_text(ORDER + "tags: [nightly]")
     (scenarios / "rules.yaml").write_text("rules: [{tool: x, action: deny}]")
+    (scenarios / "state.yaml").write_text("state: {d: {http: /state}}\nchecks: [{state: d, at: /orders, count: 99}]")
     (ws.folder / "twice.scenario.yml").write_text(ORDER + "checks: [{state: depot, at: /orders, added: 2}]", "utf-16")
     (ws.folder / "test_it.py").write_text(PLAYBACK)
     ws.run("export", session, "-o", "items.jsonl")
     ws.env |= {"PYTEST_DISABLE_PLUGIN_AUTOLOAD": "1", "PYTEST_PLUGINS": "calltape.pytest_plugin"}
     command = [sys.executable, "-m", "pytest", "-q", "-k", "not nightly", "--calltape-api", depot.url]
     out = subprocess.run(command, cwd=ws.folder, env=ws.env, capture_output=True, text=True).stdout
-    assert "2 failed, 3 passed, 1 deselected, 1 error" in out, out
+    assert "3 failed, 3 passed, 1 deselected, 1 error" in out, out
     assert "orders gained 1 row during POST /orders; expected 2." in out and "unknown: Nothing is expected" in out
     assert "ERROR test_it.py::test_missed" in out

@@ -6,7 +6,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from tests.support.processes import HOTEL
+from tests.support.processes import HOTEL, ROOT
 
 GUEST, OWNER, MARKUP = "guest@example.com", "owner@example.org", "<script>\x1b[31m"
 
@@ -96,3 +96,10 @@ def test_a_value_is_followed_between_two_proxies_and_credentials_fail_nothing(ws
     assert (entry["request"]["method"], entry["request"]["url"]) == ("POST", api + "/send?copy=1")
     assert json.loads(entry["request"]["postData"]["text"])["to"].startswith("[private:email:")
     assert (entry["response"]["status"], entry["response"]["content"]["text"]) == (200, '{"ok": true}')
+
+
+@pytest.mark.parametrize("option", ["--junit", "--html", "--sarif"])
+def test_a_report_is_not_written_over_the_tape(ws, option):
+    ws.run("import", ROOT / "tests/fixtures/v1/session.jsonl")
+    assert f"Choose another {option}" in ws.run("audit", option, ws.tape, status=2).stderr
+    ws.run("verify")

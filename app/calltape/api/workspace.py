@@ -53,6 +53,7 @@ from calltape.api.arguments import (
 )
 from calltape.api.catalogues import DEFAULT_TIMEOUT, InitResult, PinResult
 from calltape.api.comparing import RunComparison
+from calltape.api.destinations import check_report_destinations
 from calltape.api.diagnosing import DoctorResult
 from calltape.api.drafting import ScenarioDraft
 from calltape.api.exporting import ExportResult, ImportResult
@@ -333,6 +334,7 @@ class Workspace:
             deep=deep,
         )
         report = blocking.run(audit)
+        check_report_destinations(self._source, junit=junit, html=html, sarif=sarif)
         write_report(report, junit=junit, html=html)
         if sarif:
             write_sarif(sarif, report, self._source.named_config())
@@ -367,6 +369,7 @@ class Workspace:
             timeout=timeout,
         )
         report = blocking.run(review)
+        check_report_destinations(self._source, junit=junit, html=html)
         write_report(report, junit=junit, html=html)
         return report
 
@@ -449,6 +452,7 @@ class Workspace:
             inputs_file=optional_path(inputs),
         )
         report = blocking.run(planned.run(runs=runs, jobs=jobs, on_result=on_result))
+        check_report_destinations(self._source, junit=junit, html=html)
         write_report(report, junit=junit, html=html)
         return report
 
@@ -512,6 +516,7 @@ class Workspace:
             inputs_file=optional_path(inputs),
         )
         report = blocking.run(probed)
+        check_report_destinations(self._source, junit=junit, html=html)
         write_report(report, junit=junit, html=html)
         return report
 
@@ -599,6 +604,7 @@ class Workspace:
             on_progress=on_progress,
         )
         report = blocking.run(evaluation)
+        check_report_destinations(self._source, junit=junit, html=html, output=output)
         write_report(report, junit=junit, html=html, json=output)
         return report
 

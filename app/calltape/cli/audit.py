@@ -5,6 +5,7 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from calltape.api.auditing import audit_sessions
+from calltape.api.destinations import check_report_destinations
 from calltape.cli import output
 from calltape.cli.options import SESSION_HELP, moment
 from calltape.cli.reporting import add_reports, write_reports
@@ -43,6 +44,7 @@ async def run(args: Namespace) -> int:
         subject=subject,
         deep=args.deep,
     )
+    check_report_destinations(args.source, sarif=args.sarif)
     write_reports(args, report)
     if args.sarif:
         write_sarif(args.sarif, report, args.source.named_config())

@@ -6,6 +6,7 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
+from calltape.api.destinations import check_report_destinations
 from calltape.api.evaluating import evaluate, parse_minimums
 from calltape.cli import scorecard
 from calltape.cli.commands import INTERRUPTED
@@ -79,6 +80,7 @@ async def run(args: Namespace) -> int:
     if not args.json:
         scorecard.print_scorecard(report)
     write_reports(args, report)
+    check_report_destinations(args.source, output=args.output)
     write_report(report, json=args.output)
     return report.exit_status
 

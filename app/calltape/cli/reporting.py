@@ -5,6 +5,7 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
+from calltape.api.destinations import check_report_destinations
 from calltape.cli import output
 from calltape.reports.files import write_report
 from calltape_proxy.model.report import Report
@@ -19,6 +20,7 @@ def add_reports(parser: ArgumentParser) -> None:
 
 def write_reports(args: Namespace, report: Report) -> None:
     """Print or write the report in each format that those options ask for."""
+    check_report_destinations(args.source, junit=args.junit, html=args.html)
     if args.json:
         output.print_json(report.as_json())
     write_report(report, junit=args.junit, html=args.html)

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 
 from calltape_oracles.inference.rows import identity_key
-from calltape_proxy.model.jsontext import Json, canonical
+from calltape_proxy.model.jsontext import Json, canonical, equal
 from calltape_proxy.values import diff, pointer
 from calltape_proxy.values.pointer import MISSING
 
@@ -41,7 +41,7 @@ class Change:
 
 
 def _unequal_fields(before: dict[str, Json], after: dict[str, Json]) -> Iterator[diff.Pair]:
-    return ((key, old, new) for key, old, new in diff.by_key(before, after) if old != new)
+    return ((key, old, new) for key, old, new in diff.by_key(before, after) if not equal(old, new))
 
 
 # Arrays are reported whole, and then compared as rows.
@@ -67,7 +67,7 @@ def compare_rows(before: Json, after: Json) -> Rows:
     if isinstance(before, dict) or isinstance(after, dict):
         return _by_name(before if isinstance(before, dict) else {}, after if isinstance(after, dict) else {})
     before, after = rows_of(before), rows_of(after)
-    if after[: len(before)] == before:
+    if equal(after[: len(before)], before):
         return Rows(added=[(str(index), after[index]) for index in range(len(before), len(after))])
     if key := identity_key(before, after):
         return _by_name(_by_selector(before, key), _by_selector(after, key))
@@ -114,10 +114,11 @@ def _by_selector(rows: list[Json], key: str) -> dict[str, Json]:
 
 
 def _by_name(before: dict[str, Json], after: dict[str, Json]) -> Rows:
+    kept = [(name, before[name], row) for name, row in after.items() if name in before]
     return Rows(
         added=[(name, row) for name, row in after.items() if name not in before],
         removed=[(name, row) for name, row in before.items() if name not in after],
-        changed=[(name, before[name], row) for name, row in after.items() if name in before and before[name] != row],
+        changed=[(name, old, new) for name, old, new in kept if not equal(old, new)],
     )
 
 

@@ -152,6 +152,8 @@ def _check_rule(rule: Rule, path: Path, config: Config) -> Problems:
         yield Problem(path, "cannot hide a tool for only some calls. Use 'deny', or remove when, after and limit.")
     if rule.per is not None and rule.limit is None:
         yield Problem((*path, "per"), "means nothing without a limit. Add one.")
+    if rule.per == 0 and config.version >= 2:
+        yield Problem((*path, "per"), "is 0, so the limit would never be reached. Give seconds, or remove the key.")
     yield from _check_list_of_names(rule.tool, (*path, "tool"))
     yield from _check_list_of_names(rule.after, (*path, "after"))
     if rule.when is not None:

@@ -177,6 +177,15 @@ def canonical(value: Json) -> str:
     return repr(value) if isinstance(value, float) else json.dumps(value)
 
 
+def equal(first: Json, second: Json) -> bool:
+    """Return whether two values are equal as JSON. Python's own `==` takes `true` for `1`, and `false` for `0`."""
+    if first != second:
+        return False
+    if not isinstance(first, dict | list):
+        return isinstance(first, bool) == isinstance(second, bool)
+    return dump(first) == dump(second) or canonical(first) == canonical(second)
+
+
 def too_deep(value: Json) -> bool:
     """Return whether a value is nested more than MAX_DEPTH deep."""
     level = [value]

@@ -3,6 +3,8 @@
 from collections.abc import Awaitable, Callable
 from typing import Any
 
+from calltape_proxy.model.errors import ServiceError
+
 MAX_PAGES = 1000
 
 
@@ -10,7 +12,9 @@ async def all_tools(ask: Callable[[dict[str, Any]], Awaitable[dict[str, Any]]]) 
     """Return every item listed, well-formed or not. `ask` takes a request's params, and returns its result."""
     pages: list[list[Any]] = []
     asked: list[dict[str, Any]] = [{}]
-    while len(pages) < MAX_PAGES:
+    while True:
+        if len(pages) == MAX_PAGES:
+            raise ServiceError(f"The service's list of tools did not end within {MAX_PAGES:,} pages.")
         result = await ask(asked[-1])
         listed = result.get("tools")
         # An empty cursor is a cursor like any other. But some older servers end with one, and then start over.

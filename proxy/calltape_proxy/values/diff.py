@@ -6,7 +6,7 @@ from difflib import SequenceMatcher
 from itertools import zip_longest
 from typing import Literal
 
-from calltape_proxy.model.jsontext import Json
+from calltape_proxy.model.jsontext import Json, equal
 from calltape_proxy.values.pointer import MISSING, Path
 
 Pair = tuple[str | int, Json, Json]
@@ -66,7 +66,7 @@ def by_similarity(before: list[Json], after: list[Json], key: Callable[[Json], H
 
 
 def _equal(before: Json, after: Json, path: Path) -> bool:
-    return bool(before == after)
+    return equal(before, after)
 
 
 @dataclass(frozen=True)

@@ -74,3 +74,9 @@ def test_stored_changes_hold_for_their_own_run_and_not_with_one_more(before, aft
     check = snapshot.judge(entries, timeline({"s": before, "t": []}, {"s": after, "t": []}), LENS)
     assert check.verdict == "pass", (entries, check.detail)
     assert snapshot.judge(entries, timeline({"s": before, "t": []}, {"s": after, "t": [1]}), LENS).verdict == "fail"
+
+
+def test_a_flag_that_becomes_a_number_is_a_change():
+    before = {"open": False, "price": 2, "rows": [{"id": "a", "paid": True}]}
+    after = {"price": 2.0, "open": 0, "rows": [{"id": "a", "paid": 1}]}
+    assert [change.at.rpartition("/")[2] for change in changes(before, after)] == ["open", "paid"]

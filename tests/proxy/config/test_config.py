@@ -98,6 +98,7 @@ ERRORS = {
     "flows: [{from: crm., action: deny}]": "1: flows[0].from has 'crm.', with a full-width letter or a final mark.",
     "flows: [{to: \uff43rm, action: deny}]": "1: flows[0].to has '\uff43rm', with a full-width letter",
     "version: 2\nrules:\n- action: allow\n  after:": "4: rules[0].after is empty.",
+    "version: 2\nrules: [{action: allow, limit: 1, per: 0}]": "2: rules[0].per is 0, so the limit would never be",
     "redact: {kinds: {health: no}}\nflows: [{kinds: health, action: deny}]": "2: flows[0].kinds has 'health', which re",
     "rules:\n- action: deny\n  tool: a, b": "3: rules[0].tool must be one name, or a list",
     "rules:\n- action: deny\n  tool: “a”": "3: rules[0].tool starts with a curly quote.",

@@ -2,6 +2,7 @@ import asyncio
 
 import pytest
 
+from calltape_proxy.model.errors import ServiceError
 from calltape_proxy.protocols import paging
 
 
@@ -25,8 +26,9 @@ def test_each_page_is_read_once(pages, expected):
     assert "".join(tool["name"] for tool in asyncio.run(paging.all_tools(ask))) == expected
 
 
-def test_a_listing_without_end_is_cut_off():
+def test_a_listing_without_end_is_an_error():
     async def ask(params):
         return {"tools": [{}], "nextCursor": params.get("cursor", "") + "x"}
 
-    assert len(asyncio.run(paging.all_tools(ask))) == paging.MAX_PAGES
+    with pytest.raises(ServiceError, match="did not end within 1,000 pages"):
+        asyncio.run(paging.all_tools(ask))
