@@ -37,8 +37,8 @@ KEYED_HINT = _KEY_WORD + _SEPARATOR + rb"[\w+/-]{12}"
 _KEYED = LazyPattern(_KEY_WORD + _SEPARATOR + rb"[\w+/.~-]{16,}=*")
 _KEYED_PARTS = lazy_compile(rb"%b(%b)(.+)" % (_KEY_WORD, _SEPARATOR))
 _NAME_BEFORE = lazy_compile(rb"(?:(?<!\\)[A-Za-z0-9]+[ _.-]?){0,3}\Z")
-# Many providers say in a key's prefix that it is one. Prefixes such as `cus_` and `tok_` are those of ids.
-_PREFIX = rb"(?:\b|_|\\[nrt])(?:sk|pat|secret|token|apikey|api|key)[_-](?:(?:live|test|prod|v[0-9])[_-])?"
+# Many providers say in a key's prefix that it is one. Prefixes such as `key_` and `tok_` are those of ids.
+_PREFIX = rb"(?:\b|_|\\[nrt])(?:sk|pat|secret|token|apikey)[_-](?:(?:live|test|prod|v[0-9])[_-])?"
 PREFIXED_HINT = _PREFIX + rb"[A-Za-z0-9]{16}"
 _PREFIXED = LazyPattern(PREFIXED_HINT + rb"[\w-]*")
 _PREFIXED_PARTS = lazy_compile(_PREFIX + rb"(.+)")

@@ -83,7 +83,7 @@ def test_a_value_that_shows_what_it_is_goes(text, expected):
         '{"InteractionAuthToken": ".interactionauthtoken", "contributors": [{"name": "Maria Costa"}]}',
         "install gir1.2-secret-1:amd64",
         '<a accesskey="z">',
-        '{"id": "key_9fK2mQ7xLp0ZrT5vBn8W", "charge": "tok_9fK2mQ7xLp0ZrT5vBn8X"}',
+        '{"id": "key_9fK2mQ7xLp0ZrT5vBn8W", "url": "/keys/key_9fK2mQ7xLp0ZrT5vBn8W", "of": "tok_9fK2mQ7xLp0ZrT5vBn8X"}',
     ],
 )
 def test_a_thing_a_code_or_source_code_stays(text):
