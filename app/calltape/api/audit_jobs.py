@@ -26,6 +26,7 @@ T = TypeVar("T")
 
 SAVE_FROM = 5.0  # seconds; an audit that takes less is not worth saving
 SHOW_EVERY = 1.0  # seconds, at least, between the reports of an audit that is under way
+WORK_PER_REPORT = 10  # and at least this many times as long as the last of them took
 _SAVE_EVERY = 60.0
 _LISTED_SESSIONS = 20  # in each row
 
@@ -174,7 +175,7 @@ class OriginJob(Job):
                 so_far = audit.report(reached)
                 if not saved or (so_far.leaks and not saved[0].leaks):
                     self._show(so_far)
-            due = time.monotonic() + max(SHOW_EVERY, 10 * (time.monotonic() - now))
+            due = time.monotonic() + max(SHOW_EVERY, WORK_PER_REPORT * (time.monotonic() - now))
         self._building = None
         self._saved_at = 0.0 if time.monotonic() - began >= SAVE_FROM else None
         return audit

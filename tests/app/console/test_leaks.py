@@ -81,6 +81,7 @@ def stall(monkeypatch):
 
     monkeypatch.setattr(RunningAudit, "catch_up", stalling)
     monkeypatch.setattr(audit_jobs, "SHOW_EVERY", 0)
+    monkeypatch.setattr(audit_jobs, "WORK_PER_REPORT", 0)
     monkeypatch.setattr(summaries, "WAIT_IF_SHORT", 0.05)
     return go_on
 
