@@ -101,3 +101,7 @@ limits:
 retention:                            # a running proxy removes the oldest sessions past either bound
   days: 30
   size_mb: 2000
+
+telemetry:                            # redacted spans and metrics, sent to an OpenTelemetry collector
+  otlp: http://127.0.0.1:4318
+  headers: {Authorization: "Bearer ${OTLP_TOKEN:-none}"}

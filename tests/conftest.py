@@ -1,4 +1,5 @@
 import gc
+import os
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -24,6 +25,12 @@ SLOW_PATHS = (
     "tests/proxy/test_gate_machine.py",
     "tests/replay/playback/test_bodies.py",
 )
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Many tests wait for a timeout or a process, so a core can serve more than one worker."""
+    return min(os.cpu_count() + 2, 12)
 
 
 @pytest.hookimpl(tryfirst=True)

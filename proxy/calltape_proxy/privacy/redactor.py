@@ -172,6 +172,19 @@ class Redactor:
             self._log_failure(error)
             return _withheld(value)
 
+    def redact_unlabelled(self, value: Json, place: str) -> Redacted:
+        """Redact a value in which the part at the pointer `place` has names that are not the labels of its data."""
+        rest = self.redact(pointer.put(value, place, None))
+        if rest.withheld:
+            return rest
+        try:
+            part = jsontext.parse(self._engine().values.json(jsontext.dump(pointer.get(value, place))))
+        except Exception as error:
+            self._log_failure(error)
+            return _withheld(value)
+        whole = pointer.put(jsontext.parse(rest.text), place, part)
+        return Redacted(_SEAL, jsontext.dump(whole).decode(), rest.literal, whole != value, False)
+
     def text(self, text: str) -> str:
         """Return a string, redacted, or WITHHELD."""
         try:

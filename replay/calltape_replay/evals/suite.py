@@ -217,7 +217,9 @@ class _Evaluation:
         body = report.as_json()
         overview = {key: body[key] for key in ("title", "verdict", "counts", "metrics")}
         overview["model"] = report.provenance.model or report.provenance.agent
-        report.report = await self.runner.save(report, overview, self.redactor)
+        # The digest of a tool named `password` is not a password.
+        body = self.redactor.redact_unlabelled(report.as_json(), "/provenance/tools/each")
+        report.report = await self.runner.save(body, self.redactor.redact(overview))
 
 
 def high_risk_tools(patterns: Sequence[str], target: Target, offered: OfferedTools) -> list[str]:

@@ -5,10 +5,8 @@ from dataclasses import dataclass
 from typing import Literal, TypeVar
 
 from calltape_proxy.config.schema import Config
-from calltape_proxy.model.jsontext import Json
-from calltape_proxy.model.report import Report
 from calltape_proxy.pipeline.proxy import Proxy
-from calltape_proxy.privacy.redactor import Redactor
+from calltape_proxy.privacy.redactor import Redacted, Redactor
 from calltape_proxy.tape import reports
 from calltape_proxy.tape.recorder import Recorder
 from calltape_proxy.transport.target import Target
@@ -63,8 +61,8 @@ class Runner:
         async with chromium.reusing():
             return await run_jobs(jobs, concurrency)
 
-    async def save(self, report: Report, summary: Json, redactor: Redactor) -> str:
-        """Store the report on the tape, after the traffic that it refers to, and return its id."""
+    async def save(self, body: Redacted, summary: Redacted) -> str:
+        """Store a report on the tape, after the traffic that it refers to, and return its id."""
         await self.recorder.commit()
         tape = await self.recorder.tape()
-        return await reports.save(tape, self.origin, redactor.redact(summary), redactor.redact(report.as_json()))
+        return await reports.save(tape, self.origin, summary, body)

@@ -129,7 +129,8 @@ class _Suite:
             report.rates = rates(results)
         title = results[0].name if len(plans) == 1 else counted(len(plans), "scenario")
         summary = {"title": title, "verdict": report.verdict, "counts": report.counts}
-        report.report = await self._runner.save(report, summary, self._redactor(plans[0]))
+        redactor = self._redactor(plans[0])
+        report.report = await self._runner.save(redactor.redact(report.as_json()), redactor.redact(summary))
         return report
 
     def _jobs(self, plans: Sequence[Plan], runs: int, keys: Sequence[str | None]) -> list[Job[ScenarioResult]]:
