@@ -87,8 +87,10 @@ class Job(ABC):
         self._stamp = stamp
 
     def _show(self, report: AuditReport, as_of: float | None = None) -> None:
-        for row in (*report.findings, *report.uninspected):
-            del row.sessions[_LISTED_SESSIONS:]
+        for finding in report.findings:
+            del finding.sessions[_LISTED_SESSIONS:]
+        for content in report.uninspected:
+            del content.sessions[_LISTED_SESSIONS:]
         self._shown = report, as_of
 
     async def _in_thread(self, work: Callable[[], Awaitable[T]]) -> T:

@@ -218,7 +218,7 @@ def _is_recent(call: CallRecord) -> bool:
     return time.time() - call.started < (RECENT_IF_SENT if call.sent else RECENT_IF_WAITING)
 
 
-async def _stored_texts(tape: Tape) -> AsyncGenerator[Sequence[Row[Any]], None]:
+async def _stored_texts(tape: Tape) -> AsyncGenerator[Sequence[Row[Any, Any, str]], None]:
     """Yield the session, the number and the unparsed text of every message, a page at a time."""
     text = reader.whole_body(messages)
     for column in (messages.c.service_body, messages.c.head):

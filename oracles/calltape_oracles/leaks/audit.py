@@ -59,6 +59,7 @@ class Audit:
         self._passages = PassageReader(self.ledger.scratch)
         self._whole_tasks: set[str] = set()
         self._uninspected: dict[tuple[str, str, str], Tally] = {}
+        self._judged_until: float
         self._start_judging()
 
     def add(self, recording: AnyRecording, *, in_task: bool = False, before: float = math.inf) -> None:
@@ -187,7 +188,7 @@ class Audit:
         self._judging = Scratch()
         self._memory = self._new_memory(self._judging)
         self._totals = Totals(self._judging)
-        self._judged_until: float = -math.inf
+        self._judged_until = -math.inf
 
     def _new_memory(self, scratch: Scratch) -> Memory:
         return Memory(scratch, self.ledger.get, self._whole_tasks, self._flows)

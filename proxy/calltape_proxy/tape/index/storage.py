@@ -91,7 +91,8 @@ async def store(connection: AsyncConnection, blocks: Sequence[Block]) -> None:
 
 async def saved_audit(connection: AsyncConnection, origin: str) -> str | None:
     """Return what `save_audit` was last given for an origin, unless there has been a scrub or a prune since."""
-    return await connection.scalar(select(facts.c.value).where(facts.c.name == _AUDIT + origin))
+    saved: str | None = await connection.scalar(select(facts.c.value).where(facts.c.name == _AUDIT + origin))
+    return saved
 
 
 async def save_audit(connection: AsyncConnection, origin: str, text: str) -> None:
