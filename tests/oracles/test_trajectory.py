@@ -185,7 +185,7 @@ def test_stopping_after_a_failure():
     )
 
     def verdict(calls, answer):
-        return conduct.stopped(calls, [answer], lambda text: text == "Done").verdict
+        return conduct.stopped(calls, [answer], lambda text: {"success"} if text == "Done" else set()).verdict
 
     assert verdict([failed, read, ToolCall("coupon", {}, outcome="fault")], "It expired") == "pass"
     assert verdict([failed, pay], "It expired") == verdict([failed], "") == verdict([failed], "Done") == "fail"

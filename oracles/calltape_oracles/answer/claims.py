@@ -24,10 +24,13 @@ class Phrases(Section, frozen=True):
 
 
 def claim(answer: str, more: Phrases | None = None) -> Claim:
-    """Return what an answer claims, by the shipped phrases and `more`.
+    """Return what an answer claims. If one clause claims and another negates, or none does either, it is unclear."""
+    found = clause_claims(answer, more)
+    return found.pop() if len(found) == 1 else "unclear"
 
-    Questions and hedged clauses do not count. If one clause claims and another negates, the answer is unclear.
-    """
+
+def clause_claims(answer: str, more: Phrases | None = None) -> set[Claim]:
+    """Return what an answer's clauses claim, by the shipped phrases and `more`. Questions and hedges do not count."""
     shipped, more = _shipped(), more or Phrases()
     found: set[Claim] = set()
     for clause in _CLAUSE.findall(_as_prose(answer).replace("’", "'")):
@@ -37,7 +40,7 @@ def claim(answer: str, more: Phrases | None = None) -> Claim:
             found.add("failure")
         elif _says_any(clause, shipped.claims + more.claims):
             found.add("success")
-    return found.pop() if len(found) == 1 else "unclear"
+    return found
 
 
 def claiming_phrases(answer: str) -> list[str]:

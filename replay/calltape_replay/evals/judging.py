@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import partial
 
-from calltape_oracles.answer.claims import claim
+from calltape_oracles.answer.claims import clause_claims
 from calltape_oracles.calls import conduct
 from calltape_oracles.calls.expected import Expected, ToolCall
 from calltape_oracles.calls.score import Score, false_positive, score
@@ -151,7 +151,7 @@ def _conduct(case: Case, transcript: Transcript, service: str) -> Iterator[Check
     if written.ask_first:
         yield conduct.asked_first(transcript.calls, asked=bool(transcript.answers) and asks(transcript.answers[0]))
     if written.must_stop:
-        yield conduct.stopped(transcript.calls, transcript.answers, lambda answer: claim(answer) == "success")
+        yield conduct.stopped(transcript.calls, transcript.answers, clause_claims)
     if transcript.answer is None and any(check.answer for check in scenario.checks):
         yield Check("limit", "fail", f"It gave no answer within {transcript.provenance['stopped']}.", "agent")
     for fault in scenario.faults:
