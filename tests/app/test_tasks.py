@@ -6,6 +6,7 @@ import shutil
 import time
 
 import pytest
+from msgspec.structs import replace
 
 import calltape
 from calltape.api.settings import SettingsSource
@@ -160,6 +161,19 @@ def test_a_claim_of_success_needs_a_successful_write(workspace, capsys, calls, a
     status = {"pass": 0, "fail": 1, "unknown": 3}[verdict]
     shown = json.loads(printed(capsys, "show", record(tell), "--check", "--json", status=status).out)
     assert shown["checks"][0]["verdict"] == verdict
+
+
+@pytest.mark.parametrize(("second", "verdict"), [("customer", "pass"), ("stranger", "unknown")])
+def test_only_the_same_write_makes_up_for_one_that_a_guard_stopped(workspace, second, verdict):
+    async def tell(story):
+        policy, open_config = story.proxy.policy, story.proxy.config
+        policy.adopt(replace(open_config, default="deny"))
+        await story.call("mail/book", {"to": "customer"})
+        policy.adopt(open_config)
+        await story.call("mail/book", {"to": second})
+        story.log.answer("The mail to the customer was sent.")
+
+    assert workspace.show(record(tell)).checks[0].verdict == verdict
 
 
 @pytest.mark.parametrize(("booking", "verdict"), [(FULL, "fail"), (None, "unknown")])

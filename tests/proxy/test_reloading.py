@@ -57,3 +57,8 @@ def test_report_only_enforces_less_even_where_results_are_still_cut(said):
 def test_a_reworded_flow_enforces_as_much(said):
     logged = said(FLOW % "No.", FLOW % "Not there.")
     assert "Reloaded" in logged and "less is enforced" not in logged
+
+
+@pytest.mark.parametrize("entry", ["rules: [{tool: book, action: %s}]", "flows: [{from: crm, action: %s}]"])
+def test_denying_what_was_held_enforces_no_less(said, entry):
+    assert "less is enforced" not in said(entry % "ask", entry % "deny")

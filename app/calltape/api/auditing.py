@@ -1,6 +1,6 @@
 """Audits sessions for leaks, against a baseline if there is one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
 
 import msgspec
@@ -18,14 +18,15 @@ from calltape_proxy.config import typed
 from calltape_proxy.config.redaction import disabled_kinds
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.errors import SetupError
+from calltape_proxy.model.records import Origin
 from calltape_proxy.privacy.origins import digest_of
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.runtime import log
 from calltape_proxy.runtime.formatting import counted
 from calltape_proxy.tape import reader
-from calltape_proxy.tape.database import open_tape
+from calltape_proxy.tape.database import Tape, open_tape
 from calltape_proxy.tape.scratch import batches
-from calltape_proxy.tape.spool import in_pages
+from calltape_proxy.tape.spool import Spool, in_pages
 
 SUBJECT_KIND = "subject"  # of a subject's value that nothing detects, such as a customer number
 _DIGESTS_AT_ONCE = 2000
@@ -108,14 +109,26 @@ async def collect(
                 today.rewrite(recording, lambda _: on_step())
                 audit.add(recording)
         # A run's values are its own, even where live traffic had the same ones.
-        is_live = all(recording.session.origin == "live" for recording in recordings)
-        if is_live and (sessions or since is not None):
-            async for recording in spool_sources(tape, audit.values_passed_on(), audit.sessions):
+        origins = {recording.session.origin for recording in recordings} or {"live"}
+        if sessions or since is not None:
+            async for recording in _possible_sources(tape, audit, origins):
                 today.rewrite(recording, lambda _: on_step())
                 audit.add_context(recording)
-        for digests in batches(audit.values_passed_on(), _DIGESTS_AT_ONCE):
-            audit.add_parts(await today.sources_of(tape, digests))
+        if "live" in origins:
+            for digests in batches(audit.values_passed_on(), _DIGESTS_AT_ONCE):
+                audit.add_parts(await today.sources_of(tape, digests))
     return audit
+
+
+async def _possible_sources(tape: Tape, audit: Audit, origins: set[Origin]) -> AsyncIterator[Spool]:
+    """Yield the other sessions that the audited ones' values may have come from."""
+    if origins <= {"live", "import"} and "live" in origins:
+        async for recording in spool_sources(tape, audit.values_passed_on(), audit.sessions):
+            yield recording
+    if "import" in origins and any(audit.values_passed_on()):  # no proxy has noted which of them showed what
+        extents = await reader.list_extents(tape, *reader.Filter(origin="import").session_conditions())
+        async for recording in reader.spools(tape, [extent for extent in extents if extent.id not in audit.sessions]):
+            yield recording
 
 
 def new_audit(

@@ -122,7 +122,7 @@ class RunningAudit:
                 self._on_step()
                 shown: dict[str, list[Source]] = {}
                 for note in notes:
-                    if note.is_shown and note.scope == LIVE:
+                    if note.is_shown and note.scope == LIVE and self._origin == "live":
                         shown.setdefault(note.digest, []).append(note.source)
                     if (note.outline or note.value) and note.digest not in self._learned:
                         self._learned.add(note.digest)

@@ -15,6 +15,7 @@ from calltape_proxy.model.records import CallRecord, MessageRecord, Recording, S
 from calltape_proxy.model.tasks import TaskRecord, summarize
 from calltape_proxy.tape import contents, presence, reader, schema
 from calltape_proxy.tape.database import Tape
+from calltape_proxy.tape.index import storage
 from calltape_proxy.tape.schema import call_records, messages, reports, sessions
 from calltape_proxy.values import pointer
 
@@ -248,6 +249,7 @@ async def pulse(tape: Tape) -> dict[str, Json]:
     query = select(held.id, _sessions.service, _calls.name).select_from(source).order_by(held.id)
     async with tape.connect() as connection:
         abandoned = await presence.abandoned(connection)
+        generation = await storage.generation(connection)
     waiting = await _all(tape, query.where(held.id.not_in(abandoned), held.answer.is_(None)))
     watched: list[Select[Any]] = [
         select(_calls.id, _calls.outcome, _calls.reply).order_by(_calls.id.desc()).limit(2 * PAGE),
@@ -259,5 +261,6 @@ async def pulse(tape: Tape) -> dict[str, Json]:
     state = repr([waiting, *[await _all(tape, query) for query in watched]])
     return {
         "stamp": hashlib.sha256(state.encode()).hexdigest()[:16],
+        "generation": generation,  # changes with each scrub and prune
         "holds": [{"id": row.id, "tool": "/".join(filter(None, (row.service, row.name)))} for row in waiting],
     }

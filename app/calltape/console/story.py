@@ -19,7 +19,7 @@ from calltape_proxy.privacy.placeholder import kind_of
 from calltape_proxy.tape.spool import SpooledTask
 from calltape_proxy.tape.ties import task_calls, tie_spooled, unmatched_requests
 
-Party = Literal["prompt", "from-service", "to-service", "to-model", "in-answer"]
+Party = Literal["prompt", "elsewhere", "from-service", "to-service", "to-model", "in-answer"]
 _PARTIES: dict[str, Party] = {
     "to-agent": "from-service",
     "to-service": "to-service",
@@ -65,7 +65,7 @@ class Trail:
     @property
     def rank(self) -> tuple[bool, bool]:
         """A sort key that puts first the values that were exposed by being passed on, and then the others passed on."""
-        onward = [stop for stop in self.stops.values() if stop.party not in ("prompt", "from-service")]
+        onward = [stop for stop in self.stops.values() if stop.party not in ("prompt", "elsewhere", "from-service")]
         return all(stop.outcome != "exposed" for stop in onward), not onward
 
 
@@ -75,20 +75,26 @@ class Story(NamedTuple):
     events: list[Event]
     trails: list[Trail]
     claim: Check | None  # whether the calls bear out the answer
+    kinds_in_answer: list[str]  # of the private values that it exposed
     turns: int
     tokens_in: int
     tokens_out: int
 
 
 def tell(task: Task, audit: Audit) -> Story:
-    """Return a task's story. `audit` is an empty one, which judges by today's configuration."""
-    for recording in task.recordings:
-        audit.add(recording, in_task=True)
+    """Return a task's story, with its values as its `audit` judges them."""
     names = listed_names([recording.session for recording in task.recordings])
     trails: dict[str, Trail] = {}
     by_call: dict[tuple[str, int | None], dict[tuple[str, Outcome], None]] = {}
-    for seen, outcome, _ in audit.trail():
-        _add_stop(trails.setdefault(identity(seen.value), Trail(seen.value)), seen, outcome, names[seen.session.id])
+    in_answer = set()
+    for seen, outcome, source in audit.trail():
+        trail = trails.setdefault(identity(seen.value), Trail(seen.value))
+        if source and source.session.id not in names:
+            stop = Stop("elsewhere", "exposed", source.session.service, source.tool, "", source.session.id, None)
+            trail.stops.setdefault((stop.party, stop.outcome, stop.service, stop.tool), stop)
+        _add_stop(trail, seen, outcome, names[seen.session.id])
+        if seen.direction == "in-answer" and outcome == "exposed":
+            in_answer.add(kind_of(seen.value))
         by_call.setdefault((seen.session.id, seen.call), {})[kind_of(seen.value), outcome] = None
 
     turns = task.turns()
@@ -102,6 +108,7 @@ def tell(task: Task, audit: Audit) -> Story:
         events=sorted(events, key=lambda event: event.at),
         trails=sorted(trails.values(), key=lambda trail: trail.rank),
         claim=_check_claim(task),
+        kinds_in_answer=sorted(in_answer),
         turns=len(turns),
         tokens_in=sum(turn.tokens_in or 0 for turn in turns),
         tokens_out=sum(turn.tokens_out or 0 for turn in turns),

@@ -1,6 +1,7 @@
 """The first page, which is the newest task, the page of any other, and the list of all."""
 
 import asyncio
+import contextlib
 from collections.abc import Sequence
 
 from starlette.exceptions import HTTPException
@@ -16,6 +17,7 @@ from calltape_oracles.leaks import Audit
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.records import SessionRecord
 from calltape_proxy.model.tasks import Task, TaskRecord, summarize
+from calltape_proxy.tape.kept_sources import sources_outside
 
 MAX_MESSAGES = 6000  # that are read of one task
 MAX_SESSIONS = 300
@@ -53,7 +55,11 @@ async def _show(request: Request, task_id: str, recent: Sequence[TaskRecord]) ->
     if not members:
         raise HTTPException(404, "That task is not on this tape. It may have been pruned.")
     latest = Task(id=task_id, recordings=[await queries.tail(tape, *part) for part in _parts_to_read(members)])
-    audit, problem = await asyncio.to_thread(_todays_audit, source_of(request).settings)
+    audit, problem = await asyncio.to_thread(_todays_audit, source_of(request).settings, latest)
+    if members[0].origin == "live":
+        passed_on = await asyncio.to_thread(lambda: list(audit.values_passed_on()))
+        with contextlib.suppress(SetupError):  # without the key, other tasks' values are not known
+            audit.add_parts(await sources_outside(tape, passed_on, {session.id for session in members}))
     told = await asyncio.to_thread(story.tell, latest, audit)
     is_whole = sum(len(recording.messages) for recording in latest.recordings) >= sum(one.messages for one in members)
     return await render_page(
@@ -82,10 +88,14 @@ def _parts_to_read(members: Sequence[SessionRecord]) -> list[tuple[SessionRecord
     return sorted(parts, key=lambda part: part[0].started)
 
 
-def _todays_audit(source: SettingsSource) -> tuple[Audit, str | None]:
-    """Return an empty audit, and what is wrong with the configuration if it could not be used."""
+def _todays_audit(source: SettingsSource, task: Task) -> tuple[Audit, str | None]:
+    """Return the task's audit, and what is wrong with the configuration if it could not be used."""
+    problem = None
     try:
         settings = source.load(secrets=False)
-        return new_audit(settings, TodaysRedaction(settings)), None
+        audit = new_audit(settings, TodaysRedaction(settings))
     except SetupError as error:
-        return Audit(), str(error)
+        audit, problem = Audit(), str(error)
+    for recording in task.recordings:
+        audit.add(recording, in_task=True)
+    return audit, problem

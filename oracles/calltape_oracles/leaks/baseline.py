@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from calltape_oracles.leaks.audit import Audit
 from calltape_oracles.leaks.exposure import Exposure, names_same_tool
 from calltape_oracles.leaks.rows import Finding, Source
-from calltape_oracles.leaks.sightings import Direction
+from calltape_oracles.leaks.sightings import PRUNED, Direction
 from calltape_oracles.leaks.uninspected import Uninspected
 from calltape_proxy.config.redaction import VERSION_2_KINDS
 from calltape_proxy.config.schema import Section
@@ -28,7 +28,7 @@ class Origin(Section, frozen=True):
 
     def covers(self, source: Source) -> bool:
         """Return whether this is where a value came from."""
-        found = Exposure(source.tool, source.path, "")
+        found = Exposure(source.tool, self.path if source.path == PRUNED else source.path, "")
         return self.service == source.service and Exposure(self.tool, self.path, "").covers(found, wildcards="steps")
 
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 from calltape_oracles.leaks import stories
 from calltape_oracles.leaks.places import identity
-from calltape_oracles.leaks.sightings import Sighting
+from calltape_oracles.leaks.sightings import PRUNED, Sighting
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.records import MessageRecord, Recording, SessionRecord
 from calltape_proxy.model.tasks import Task
@@ -130,7 +130,11 @@ class Ledger:
         """Add where values were shown, by their hashes."""
         for digest, found in sources.items():
             for source in found:
-                if not self._has(digest, source.session, source.seq):
+                if self._has(digest, source.session, source.seq):
+                    continue
+                if source.is_stand_in:
+                    self._add_stand_in(digest, source)
+                else:
                     self.scratch.run(
                         "INSERT INTO notes VALUES (?, ?, ?, ?)", source.session, source.seq, source.kind, digest
                     )
@@ -191,6 +195,18 @@ class Ledger:
     def _has(self, digest: str, session_id: str, call: int | None) -> bool:
         query = "SELECT 1 FROM sightings WHERE value = ? AND session = ? AND call IS ? AND stage = 0"
         return bool(self.scratch.value(query, digest, session_id, call))
+
+    def _add_stand_in(self, digest: str, source: origins.Source) -> None:
+        """Like a part, it is a source for later sightings, and is not reported itself."""
+        at, value = source.shown_at or 0, f"{OPENING}{source.kind}:{digest}]"
+        session = SessionRecord(id=source.session, service=source.service, started=at)
+        if self.position(session.id) is None:
+            self.open_session(session)
+        self._insert(
+            Sighting(at, session, source.seq, source.tool, PRUNED, value, "to-agent", None, is_part=True),
+            _Stage.MESSAGE,
+        )
+        self._note_change(at)
 
     def _add_part(self, digest: str, session_id: str, call: int | None, kind: str) -> bool:
         """A part of a value, such as the street of an address, was shown where the whole was."""

@@ -21,6 +21,7 @@ Judged = Iterator[tuple[Place, Outcome | None]]
 ANSWER = "(answer)"
 PROMPT = "(prompt)"
 MODEL = "(model)"
+PRUNED = "(pruned)"  # the path of a source whose session is no longer on the tape
 _SETUP_METHODS = ("initialize", "notifications/initialized", "server/discover", "ping")
 
 

@@ -75,10 +75,12 @@ def dropped(before: Config, after: Config) -> str | None:
     if after.version < before.version:
         changes.append("The default no longer covers methods such as resources/read.")
     kept = [replace(rule, reason=None) for rule in after.rules]
+    kept += [replace(rule, action="ask") for rule in kept if rule.action in ("deny", "hide")]  # these are stricter
     for index, rule in enumerate(before.rules):
         if (rule.action != "allow" or rule.limit is not None) and replace(rule, reason=None) not in kept:
             changes.append(f"The former rules[{index}] is gone or changed.")
     kept_flows = [replace(flow, reason=None) for flow in after.flows]
+    kept_flows += [replace(flow, action="ask") for flow in kept_flows if flow.action == "deny"]
     for index, flow in enumerate(before.flows):
         if flow.action != "allow" and replace(flow, reason=None) not in kept_flows:
             changes.append(f"The former flows[{index}] is gone or changed.")

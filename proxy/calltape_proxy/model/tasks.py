@@ -195,11 +195,16 @@ def summarize(task_id: str, sessions: list[SessionRecord]) -> TaskRecord:
         label=next((session.label for session in by_rank if session.label), None),
         origin=by_rank[0].origin,
         started=sessions[0].started,
-        active=max(session.active for session in sessions),
+        active=max(_last_activity(session) for session in sessions),
         services=list(dict.fromkeys(names[session.id] for session in sessions if session.is_with_service)),
         sessions=[session.id for session in sessions],
         calls=sum(session.calls for session in sessions),
     )
+
+
+def _last_activity(session: SessionRecord) -> float:
+    """An import's `active` is when it was imported."""
+    return session.ended if session.origin == "import" and session.ended else session.active
 
 
 def _mark_side_turns(turns: list[TurnSummary]) -> None:

@@ -1,8 +1,9 @@
 """Where a detected value came from."""
 
 from collections.abc import Sequence
+from typing import Self
 
-from msgspec import Struct
+from msgspec import Struct, structs
 
 
 class Source(Struct, frozen=True, array_like=True):
@@ -14,6 +15,16 @@ class Source(Struct, frozen=True, array_like=True):
     session: str
     seq: int | None = None  # of the call
     is_echo: bool = False  # the agent had sent the value to this service first
+    shown_at: float | None = None  # set only in a stand-in
+
+    @property
+    def is_stand_in(self) -> bool:
+        """Whether an audit takes this in place of its session, as it must once that is pruned."""
+        return self.shown_at is not None
+
+    def stand_in(self, shown_at: float) -> Self:
+        """Return this source as a stand-in for its session."""
+        return structs.replace(self, shown_at=shown_at)
 
 
 def digest_of(placeholder: str) -> str | None:

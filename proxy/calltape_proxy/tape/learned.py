@@ -5,7 +5,7 @@ Without the key, a row shows only a session, a time and the hash that the sessio
 
 import asyncio
 import time
-from collections.abc import AsyncIterator, Collection, Iterable, Sequence
+from collections.abc import AsyncIterator, Collection, Container, Iterable, Sequence
 from typing import NamedTuple
 
 import msgspec
@@ -28,7 +28,7 @@ _PAGE = 2000
 _LEARN_OFF_LOOP_FROM = 50
 _MAX_COPIES_READ = 100_000
 _INSERT = Insert("learned")
-_SELECT = 'SELECT id, digest, source, value, "at" FROM learned'
+_SELECT = 'SELECT id, digest, source, value, "at", session FROM learned'
 _LAST_ID = "SELECT max(id) FROM learned"
 _COPIES = f'{_SELECT} WHERE id > ? AND id <= ? AND value IS NOT NULL AND "at" > ? ORDER BY id DESC LIMIT ?'
 
@@ -41,6 +41,7 @@ class _Stored(NamedTuple):
     source: bytes
     value: bytes | None
     at: float
+    session: str
 
 
 class _Details(Struct, array_like=True):
@@ -69,7 +70,8 @@ def rows(key: Key, notes: Iterable[Note]) -> list[Row]:
         details = _encrypt(
             key, msgspec.msgpack.encode(_Details(note.digest, source, note.scope, note.is_shown, outline))
         )
-        made.append({"session": source.session, "at": now, "digest": note.digest, "source": details, "value": copy})
+        session = note.kept_with or source.session
+        made.append({"session": session, "at": now, "digest": note.digest, "source": details, "value": copy})
     return made
 
 
@@ -193,6 +195,11 @@ def _stored_note(tape: Tape, row: _Stored) -> StoredNote:
     return StoredNote(row.id, details.digest, details.source, details.scope, details.is_shown, details.outline, value)
 
 
+async def notes_of(tape: Tape, digests: Collection[str], sessions: Container[str]) -> list[tuple[str, StoredNote]]:
+    """Return the notes on the values with these hashes that are kept with these sessions, each with its session."""
+    return [(row.session, _stored_note(tape, row)) for row in await _rows_of(tape, digests) if row.session in sessions]
+
+
 async def sources_of(tape: Tape, scope: str, digests: Collection[str]) -> dict[str, list[Source]]:
     """Return where the values with these hashes were shown, in time order."""
     sources: dict[str, list[Source]] = {}
@@ -200,6 +207,8 @@ async def sources_of(tape: Tape, scope: str, digests: Collection[str]) -> dict[s
         details = _details(tape, row)
         if details.is_shown and details.scope == scope:
             sources.setdefault(details.digest, []).append(details.source)
+    for found in sources.values():  # a note that has outlasted its session was stored again
+        found.sort(key=lambda source: not source.is_stand_in)
     return sources
 
 

@@ -12,14 +12,16 @@ from sqlalchemy import delete, func, select
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from calltape_proxy.config.schema import Retention
-from calltape_proxy.tape import kept_inputs, reader, seals, space, task_state, upkeep
+from calltape_proxy.tape import kept_inputs, kept_sources, reader, seals, space, task_state, upkeep
 from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.driver import driver_of
 from calltape_proxy.tape.index.storage import forget_sessions
-from calltape_proxy.tape.learned import erase_copies
+from calltape_proxy.tape.learned import erase_copies, store
+from calltape_proxy.tape.learned import rows as note_rows
 from calltape_proxy.tape.reports import screenshots
 from calltape_proxy.tape.schema import call_records, grants, holds, learned, messages, remnants, reports, sessions
 from calltape_proxy.tape.seals import Row
+from calltape_proxy.tape.sharing import Note
 from calltape_proxy.tape.verify import session_problems
 from calltape_proxy.tape.writer import update_roll
 
@@ -90,8 +92,9 @@ async def prune(tape: Tape, choice: Choice, *, dry_run: bool = False, resume: Pr
             done.sessions += [item.id for item in chosen if item.session]
             done.reports += old_reports
             break
+        kept = await kept_sources.notes_to_keep(tape, {item.id for item in chosen if item.session})
         for group in _groups(tape, [item.session for item in chosen if item.session]):
-            done.sessions += await _remove_sessions(tape, group, done.altered)
+            done.sessions += await _remove_sessions(tape, group, done.altered, kept)
             if space.is_nearly_full(tape):  # each step makes the room for the next
                 await space.drop_unused_bodies(tape)
                 await space.release(tape)
@@ -196,7 +199,7 @@ def _groups(tape: Tape, rows: list[Row]) -> Iterator[list[Row]]:
         yield group
 
 
-async def _remove_sessions(tape: Tape, rows: list[Row], altered: list[str]) -> list[str]:
+async def _remove_sessions(tape: Tape, rows: list[Row], altered: list[str], kept: dict[str, list[Note]]) -> list[str]:
     async with tape.write() as connection:
         rows = await _unchanged(connection, rows)
         ids = [row["id"] for row in rows]
@@ -210,6 +213,8 @@ async def _remove_sessions(tape: Tape, rows: list[Row], altered: list[str]) -> l
         for id_, row in resumable.items():
             remnant = {"session": id_, **{name: row[name] for name in ("chain", "messages", "calls")}}
             await connection.execute(remnants.insert().values(**remnant, seal=seals.remnant(tape.key, remnant)))
+        moved = [note for id_ in ids for note in kept.get(id_, ())]
+        await store(driver_of(connection), note_rows(tape.key, moved), has_outlines=False, slow=True)
         if ids:
             await update_roll(tape, connection, [id_ for id_ in ids if id_ not in resumable])
             await upkeep.log(tape, connection, "prune", {"sessions": ids, "altered": sorted({*ids} & {*altered})})

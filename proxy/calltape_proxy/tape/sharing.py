@@ -53,6 +53,7 @@ class Note(SensitiveStruct):
     is_shown: bool  # false where it was only learned, as from what the agent sent
     value: str | None = None  # set where the value has to be searched for
     has_copy: bool = False  # whether the value itself is stored, or only its outline
+    kept_with: str | None = None  # the session that it is pruned with, if that is not its source's
 
 
 class Sharing:

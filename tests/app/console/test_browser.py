@@ -300,3 +300,16 @@ def test_a_saved_run_has_its_verdict_its_state_and_a_report_that_needs_nothing(w
     download.value.save_as(path := tmp_path / "report.html")
     page.goto(path.as_uri())
     expect(page.locator(".top")).to_have_css("display", "flex")  # so its policy lets its own style through
+
+
+def test_a_scrub_reaches_the_call_that_is_open(ws, page):
+    agent = mirror(ws, "scrubbed")
+    agent.call("mirror", code="ZEBRAQUARTZ77")
+    page.goto("/calls")
+    page.get_by_role("link", name=re.compile("ZEBRAQUARTZ77")).click()
+    expect(page.get_by_role("article")).to_contain_text("ZEBRAQUARTZ77")
+    config = ws.folder / "scrub.yaml"
+    config.write_text("redact: {patterns: {loyalty: 'ZEBRA[A-Z0-9]+'}}")
+    ws.run("scrub", "--config", config)
+    expect(page.get_by_role("main")).not_to_contain_text("ZEBRAQUARTZ77")
+    expect(page.get_by_role("article")).to_contain_text("private:loyalty")

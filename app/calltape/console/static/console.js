@@ -1,13 +1,14 @@
 // Keeps the page live: asks the tape for its pulse each second, and fetches the page again when that has changed.
 
 import { hasStaleCard, mergeCards, tickCards } from "./cards.js";
-import { keepOpenRow } from "./lists.js";
+import { keepOpenRow, reopenRow } from "./lists.js";
 import { announce } from "./notify.js";
 import { complain, load, one, reach } from "./page.js";
 import { isAnotherPage, isLive, pinList, replaceRegions } from "./regions.js";
 
 const button = one("#live");
 let shown = null;
+let generation;
 let paused = false;
 let busy = false;
 let lost = false;
@@ -39,6 +40,8 @@ async function beat() {
   try {
     const pulse = await (await reach("/pulse")).json();
     announce(pulse.holds);
+    if (generation !== undefined && pulse.generation !== generation) await reopenRow();
+    generation = pulse.generation;
     const wanted = one("#cards") || (isLive && !paused && !document.hidden);
     const isOutdated = pulse.stamp !== shown || one("[data-behind]") || hasStaleCard(pulse.holds);
     if (isOutdated && wanted && (await refresh())) shown = pulse.stamp;

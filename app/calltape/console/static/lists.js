@@ -38,6 +38,16 @@ export function keepOpenRow() {
   if (row && row.dataset.state !== state) show(row).catch(complain);
 }
 
+/** After a scrub or a prune, what is open may show what the tape no longer has. */
+export async function reopenRow() {
+  const wanted = open;
+  if (!wanted) return;
+  const page = await load(wanted).catch(() => undefined);
+  if (open !== wanted) return;
+  if (page) one("#detail").replaceWith(one("#detail", page));
+  else close();
+}
+
 async function drawRest(link) {
   const rest = one("#rest", await load(link.href));
   (link.parentElement.matches(".string, #rest") ? link : link.parentElement).replaceWith(...rest.childNodes);
