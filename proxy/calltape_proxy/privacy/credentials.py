@@ -8,6 +8,7 @@ from urllib.parse import unquote, urlsplit
 
 from calltape_proxy.config.schema import Config
 from calltape_proxy.privacy.names import field_kind, names_credential
+from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.values.lazy_regex import lazy_compile
 
 # Given a credential, the text to put in its place.
@@ -19,6 +20,11 @@ _SCHEME = lazy_compile(r"([A-Za-z][A-Za-z0-9-]{2,19} +)(\S.*)", re.DOTALL)
 _COOKIE = lazy_compile(r"(^|;)([^=;]*=)?([^;]*)")
 _USER = lazy_compile(r"(?<=://)([^/?#\s]*)@")
 _PARAMETER = lazy_compile(r"(?<=[?&#;])([^=&#;?\s]{1,64})=([^&#\s]+)")
+_PATH_PARAMETER = lazy_compile(r"(?<=;)([^=&#;?/\s]{1,64})=([^&#;?/\s]+)")
+_CONCEALED_IN_PATH = lazy_compile(rf"{PLACEHOLDER.pattern}[;/]")
+_SESSION_ID = lazy_compile(r"(?i).*sess(?:ion)?[_-]?id")
+# In a query, a plain `session_id` is as often a record's id, which replay needs. These are a login's.
+_SESSION_COOKIES = ("jsessionid", "phpsessid")
 _HEADER = lazy_compile(r"([A-Za-z][\w-]*)(: *)(?!//)(.+)", re.DOTALL)
 _ASSIGNMENT = lazy_compile(r"(-{0,2}[A-Za-z_][\w.-]*)=(.+)", re.DOTALL)
 # An option such as --no-auth takes no value.
@@ -80,11 +86,17 @@ def in_url(url: str, conceal: Conceal) -> str:
 
     def conceal_parameter(found: re.Match[str]) -> str:
         name, value = found.groups()
-        if _is_secret_parameter(unquote(name), value):
+        if _is_secret_parameter(unquote(name), value) and not _CONCEALED_IN_PATH.match(value):
             return f"{name}={conceal(unquote(value))}"
         return found[0]
 
-    return _PARAMETER.sub(conceal_parameter, _USER.sub(conceal_user, url))
+    def conceal_session(found: re.Match[str]) -> str:
+        name, value = found.groups()
+        return f"{name}={conceal(unquote(value))}" if _SESSION_ID.fullmatch(name) else found[0]
+
+    path, mark, query = _USER.sub(conceal_user, url).partition("?")
+    path = _PARAMETER.sub(conceal_parameter, _PATH_PARAMETER.sub(conceal_session, path))
+    return path + _PARAMETER.sub(conceal_parameter, mark + query)
 
 
 def _is_account_name(user: str, scheme: str) -> bool:
@@ -95,7 +107,7 @@ def _is_account_name(user: str, scheme: str) -> bool:
 
 
 def _is_secret_parameter(name: str, value: str) -> bool:
-    if field_kind(name) == "secret":
+    if field_kind(name) == "secret" or name.lower() in _SESSION_COOKIES:
         return True
     # Under `key`, `sig` or `code`, a plain word is more likely data.
     if name == "code":
