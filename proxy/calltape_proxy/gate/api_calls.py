@@ -7,6 +7,7 @@ from calltape_proxy.gate.readings import NameOperation, methods_of, readings
 from calltape_proxy.model.request import CallRequest, Route
 from calltape_proxy.protocols import api, graphql, overrides, urlpaths
 from calltape_proxy.protocols.message import Head
+from calltape_proxy.protocols.readings import charset
 from calltape_proxy.values import multipart
 
 # PHP and Express silently drop the parameters after this many.
@@ -51,7 +52,7 @@ def _is_read_whole(message: api.ApiRequest, head: Head, http: dict[str, Any]) ->
     form = http["body"]
     if form is None:
         return True
-    if api.charset(head) not in ("utf-8", "ascii") and not _reads_as_ascii(message.raw, api.charset(head)):
+    if charset(head) not in ("utf-8", "ascii") and not _reads_as_ascii(message.raw, charset(head)):
         return False
     if form == "form":
         return _are_plain_pairs(message.raw) and not message.raw.lstrip().startswith((b"{", b"[", b"<", b"--"))
@@ -67,8 +68,8 @@ def _are_plain_pairs(text: bytes) -> bool:
     return text.count(b"&") < _MAX_PARAMETERS and b"\0" not in text and not _SEMICOLON_PAIR.search(text)
 
 
-def _reads_as_ascii(raw: bytes, charset: str) -> bool:
-    return raw.isascii() and raw.decode(charset, "replace") == raw.decode()
+def _reads_as_ascii(raw: bytes, codec: str) -> bool:
+    return raw.isascii() and raw.decode(codec, "replace") == raw.decode()
 
 
 def problem(message: api.ApiRequest) -> str | None:

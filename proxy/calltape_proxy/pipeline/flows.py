@@ -4,7 +4,8 @@ import asyncio
 import base64
 import contextlib
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterable, Iterator
 from typing import TYPE_CHECKING
 from urllib.parse import unquote, unquote_plus
 
@@ -36,6 +37,7 @@ SETUP_METHODS = ("initialize", "server/discover", "tools/list", "ping")
 _ENCODED = re.compile(r"(?:[A-Za-z0-9+/]{64,76}+\r?\n)++[A-Za-z0-9+/]*+|[A-Za-z0-9+/_-]{8,}+")
 _FAILURE_POLL = 0.5
 _READ_TIMEOUT = 30
+_Placed = tuple[pointer.Path, str]
 
 
 class FlowGuard:
@@ -87,6 +89,8 @@ class FlowGuard:
         assert self._sharing
         scanner = self._proxy.redactor.scanner
         content = _content(message)
+        if others := [reading.other for reading in api.other_readings(message)]:
+            content = [content, *others]
         learned: list[Known] = []
         self._sharing.watch(learned)
         try:
@@ -184,12 +188,12 @@ class FlowGuard:
         from calltape_proxy.privacy.scanner import Search
 
         scanner, search = self._proxy.redactor.scanner, Search(learn=False)
-        texts = [(path, reading) for path, text in _texts(message) for reading in _readings(text)]
-        # What only an outline finds is learned, so that the tape redacts it and its encoded copies are found too.
-        recalled = [(path, copy) for path, text in texts for copy in recall.find(text)]
-        scanner.learn({copy for _, copy in recalled}, notify=False)
-        found = [(path, scanner.placeholder(*copy)) for path, copy in recalled]
-        found += [(path, hit.placeholder) for path, text in texts for hit in scanner.scan(encode(text), search)]
+        texts = _with_decoded(_texts(message))
+        found = self._values_in(texts, recall)
+        for reading in api.other_readings(message):
+            other = Counter(self._values_in(_with_decoded([(("(body)",), reading.other)]), recall))
+            if other:
+                found += other - Counter(self._values_in(_with_decoded([(("(body)",), reading.shown)]), recall))
         places: dict[str, set[pointer.Path | None]] = {}
         for path, placeholder in found:
             places.setdefault(digest_of(placeholder) or "", set()).add(path)
@@ -200,6 +204,17 @@ class FlowGuard:
                 places[digest] = {path for path, text in texts if text == hit.value} or {None}
         places.pop("", None)
         return places
+
+    def _values_in(self, texts: list[_Placed], recall: "Recall") -> list[_Placed]:
+        """Return the placeholder of each value in the texts, with its text's path."""
+        from calltape_proxy.privacy.scanner import Search
+
+        scanner, search = self._proxy.redactor.scanner, Search(learn=False)
+        # What only an outline finds is learned, so that the tape redacts it and its encoded copies are found too.
+        recalled = [(path, copy) for path, text in texts for copy in recall.find(text)]
+        scanner.learn({copy for _, copy in recalled}, notify=False)
+        found = [(path, scanner.placeholder(*copy)) for path, copy in recalled]
+        return found + [(path, hit.placeholder) for path, text in texts for hit in scanner.scan(encode(text), search)]
 
     async def release(self, request: CallRequest, message: Message) -> Release | None:
         """Return what resolves the placeholders in a request that flows permit there, or None if it has none."""
@@ -233,6 +248,10 @@ def _content(message: Message) -> Json:
     return message.raw.decode("utf-8", "replace") if message.value is UNREADABLE else message.value
 
 
+def _with_decoded(texts: Iterable[_Placed]) -> list[_Placed]:
+    return [(path, reading) for path, text in texts for reading in _readings(text)]
+
+
 def _readings(text: str) -> Iterator[str]:
     """Yield a text, and what its encoded parts say.
 
@@ -249,7 +268,7 @@ def _readings(text: str) -> Iterator[str]:
             yield bytes.fromhex(run).decode()
 
 
-def _texts(message: Message) -> Iterator[tuple[pointer.Path, str]]:
+def _texts(message: Message) -> Iterator[_Placed]:
     """Yield each text that a request carries. A path is into the arguments, or starts with the name of another part."""
     for path, leaf in walk.leaves(_content(message), keys=True):
         if leaf is None or isinstance(leaf, bool) or (path in ((), ("id",), ("jsonrpc",)) and message.method):

@@ -1,13 +1,15 @@
 """Applies the privacy boundary to whole messages, with their HTTP heads and event fields."""
 
 import asyncio
+import base64
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from typing import TypeVar
 
 from calltape_proxy.model import jsontext
+from calltape_proxy.model.errors import Refusal
 from calltape_proxy.privacy.boundary import Boundary, Release
-from calltape_proxy.protocols import api, sse
+from calltape_proxy.protocols import api, readings, sse
 from calltape_proxy.protocols.message import UNREADABLE, Head, Headers, Message, as_utf8
 from calltape_proxy.tape.redacting import OFF_LOOP_FROM
 
@@ -30,10 +32,16 @@ def filled(
         # A stateless call's parameter headers repeat its arguments, and are made again from them.
         headers = [value for name, value in message.head.headers if not (tool and name.startswith("mcp-param-"))]
         boundary.outbound(service, None, headers)
+    boundary.check_readings(message)
     if message.value is UNREADABLE:
         return message
     value = boundary.outbound(service, tool, message.value, release)
-    return message if value is message.value else message.edited(value)
+    if value is message.value:
+        return message
+    try:
+        return message.edited(value)
+    except UnicodeError:
+        raise Refusal("A private value cannot be written in this body's charset. Send the body as UTF-8.") from None
 
 
 def masked_head(boundary: Boundary, service: str, head: Head) -> Head:
@@ -67,6 +75,8 @@ def streamed_head(boundary: Boundary, service: str, head: Head) -> Head:
 def masked(boundary: Boundary, service: str, message: Message) -> Message:
     """Return the message as the agent may see it. Raises if it cannot be made safe."""
     seen = _masked_body(boundary, service, message)
+    if readings.may_differ(seen.head):
+        seen = _masked_in_every_reading(boundary, service, seen)
     head, event = message.head, message.event
     if head:
         head = masked_head(boundary, service, head if seen is message else head.without(*DESCRIBES_BODY))
@@ -82,18 +92,36 @@ def masked(boundary: Boundary, service: str, message: Message) -> Message:
 def _masked_body(boundary: Boundary, service: str, message: Message) -> Message:
     if (message.packed and message.parse_error and not message.raw) or message.is_too_complex:
         raise ValueError("the body cannot be read")
-    is_api = isinstance(message, api.ApiReply)
-    form = message.result.get("format") if is_api else None
+    form = message.result.get("format") if isinstance(message, api.ApiReply) else None
     if message.value is UNREADABLE or form == "base64":
-        raw = _masked_bytes(boundary, service, message.raw)
-        if raw == message.raw:
-            return message
-        body = Message(raw, UNREADABLE, message.head, message.event)
-        return api.read_reply(body) if is_api else body
+        return _with_masked_bytes(boundary, service, message)
     value = boundary.inbound(service, message.value)
     if value is message.value and (form or not message.raw or _is_unambiguous(message.raw)):
         return message
     return message.edited(value)
+
+
+def _masked_in_every_reading(boundary: Boundary, service: str, message: Message) -> Message:
+    """Mask what an agent that ignores the charset would see. Raises if some other reading still shows a value."""
+    if isinstance(message, api.ApiReply) and api.is_decoded(message.value):
+        message = _with_masked_bytes(boundary, service, message)
+    for reading in api.other_readings(message):
+        if boundary.inbound_text(service, reading.other) != reading.other:
+            raise ValueError("the body cannot be masked")
+    return message
+
+
+def _with_masked_bytes(boundary: Boundary, service: str, message: Message) -> Message:
+    raw = _masked_bytes(boundary, service, message.raw)
+    if raw == message.raw:
+        return message
+    if not isinstance(message, api.ApiReply):
+        return Message(raw, UNREADABLE, message.head, message.event)
+    assert message.head
+    if readings.charset(message.head) == "utf-8":
+        return api.read_reply(Message(raw, UNREADABLE, message.head))
+    # Read in the charset, the placeholder would be lost to the tape.
+    return message.edited(api.with_binary_body(message.value, base64.b64encode(raw).decode()))
 
 
 def _is_unambiguous(raw: bytes) -> bool:

@@ -3,8 +3,9 @@
 import base64
 import re
 import threading
-from collections import OrderedDict
-from collections.abc import Callable, Sequence
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import quote
@@ -18,11 +19,12 @@ from calltape_proxy.model.jsontext import Json
 from calltape_proxy.plugins.kinds import Detector, PluginError
 from calltape_proxy.privacy import envelope, schemas
 from calltape_proxy.privacy.filling import fill
-from calltape_proxy.privacy.hits import DECLARED, MARK, PROBE, Hit
+from calltape_proxy.privacy.hits import DECLARED, MARK, PROBE, Hit, encode, settle
 from calltape_proxy.privacy.permits import NOTHING, Permit, Permits, RouteOf, visible_tool
 from calltape_proxy.privacy.placeholder import PLACEHOLDER, named
 from calltape_proxy.privacy.redactor import Redactor
-from calltape_proxy.protocols import api
+from calltape_proxy.protocols import api, readings
+from calltape_proxy.protocols.message import Message
 from calltape_proxy.values import pointer
 
 if TYPE_CHECKING:
@@ -96,10 +98,11 @@ class Boundary:
     def inbound(self, service: str, message: Json) -> Json:
         """Return a service's message, masked, or the same object if it needs no change. Raises if the scan fails."""
         raw = jsontext.dump(message)
-        new = self._masker(service).json(raw)
+        masker = self._masker(service)
+        new = masker.json(raw)
         if new is raw:
             return message
-        masked = envelope.restore(message, jsontext.parse(new), strings=True)
+        masked = envelope.restore(message, jsontext.parse(new), masker.string, strings=True)
         if b'"uri":' in new:
             masked = _with_valid_uris(message, masked)
         if isinstance(message, list):
@@ -126,19 +129,34 @@ class Boundary:
         permit = NOTHING if tool is None else self._permit(service, tool, message)
         schema = self._schemas.get((service, tool or ""))
         new = message
-        try:
+        with _refusing_unscanned():
             if self._needs_restoring(message):
                 envelope_paths = {tuple(pointer.split(place)) for place, _ in envelope.ids(message, strings=False)}
                 new = self._restore(_Call(service, permit, schema, envelope_paths, release), message, ())
-        except PluginError as error:
-            raise _blocked(f"This message could not be checked for private values. {error}") from None
-        except (ValueError, RecursionError, MemoryError):
-            raise _blocked("This message could not be checked for private values. Send it in a simpler form.") from None
         for name, place in permit.fill:
             value = _as_schema_type(self._values[name], schema, place)
             arguments = fill(pointer.get(new, "/params/arguments"), place, value)
             new = pointer.put(new, "/params/arguments", arguments)
         return self._unseal(service, new)
+
+    def check_readings(self, message: Message) -> None:
+        """Raise Refusal if another reading of a request's body has a guarded value that `outbound` would not see."""
+        if not readings.may_differ(message.head):
+            return
+        with _refusing_unscanned():
+            others = api.other_readings(message)
+            is_hiding = any(self._guarded_in(one.other) - self._guarded_in(one.shown) for one in others)
+        if is_hiding:
+            raise _blocked(
+                "This body holds a private value or a placeholder that its charset or a part's encoding disguises. "
+                "Leave that out, or send the body as plain UTF-8 and label it so."
+            )
+
+    def _guarded_in(self, text: str) -> Counter[str]:
+        """Count the placeholders, declared values and hidden values in a text."""
+        hits = self._redactor.scanner.scan(encode(text), self._rewriter(marks=True).search)
+        guarded = [hit for hit in hits if hit.rank <= DECLARED or self._was_hidden(hit)]
+        return Counter(hit.placeholder for hit in settle(guarded))
 
     def lacks_schema(self, service: str, tool: str, message: Json) -> bool:
         """Return whether a private number may go in this call, while the type that the tool wants for it is unknown."""
@@ -305,6 +323,17 @@ def _as_schema_type(value: str, schema: Json, place: str) -> Json:
     if _NUMBER.fullmatch(value) and schemas.type_at(schema, place) in ("integer", "number"):
         return jsontext.parse(value)
     return value
+
+
+@contextmanager
+def _refusing_unscanned() -> Iterator[None]:
+    """Turn a failure to read or scan an agent's message into a Refusal."""
+    try:
+        yield
+    except PluginError as error:
+        raise _blocked(f"This message could not be checked for private values. {error}") from None
+    except (ValueError, RecursionError, MemoryError):
+        raise _blocked("This message could not be checked for private values. Send it in a simpler form.") from None
 
 
 def _blocked(sentence: str) -> Refusal:

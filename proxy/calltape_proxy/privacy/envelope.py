@@ -6,6 +6,14 @@ from collections.abc import Callable
 from calltape_proxy.model.jsontext import Json, dump
 from calltape_proxy.values import pointer
 
+# A private value is in one of these only by chance. Any other method is text that a peer chose.
+_PROTOCOL_METHOD = re.compile(
+    r"initialize|ping|server/discover|subscriptions/listen|completion/complete|elicitation/create|logging/setLevel"
+    r"|sampling/createMessage|roots/list|tools/(?:call|list)|prompts/(?:get|list)|(?:http|model)/request"
+    r"|resources/(?:list|read|subscribe|unsubscribe|templates/list)|tasks/(?:cancel|get|list|result|update)"
+    r"|notifications/(?:cancelled|initialized|message|progress|tasks(?:/status)?|subscriptions/acknowledged"
+    r"|elicitation/complete|resources/updated|(?:prompts|resources|roots|tools)/list_changed)"
+)
 _PLAIN_NAME = re.compile(r"[A-Za-z][A-Za-z_/.-]*[0-9]{0,3}")
 # What the protocol itself says in a message, which a name under `redact.fields` is not meant for.
 # A list stands for every item of an array, and None for a string.
@@ -31,27 +39,36 @@ _PROTOCOL_FIELDS: Json = {
 
 
 def ids(message: Json, *, strings: bool) -> list[tuple[str, Json]]:
-    """Return the pointers and values of a message's ids, method and tool name. A value that is no message has none.
+    """Return the pointers and values of a message's ids and standard method. A value that is no message has none.
 
     An id that is a string is included only with `strings`, since it could hold a private value.
     """
     if not _is_message(message):
         return []
-    method = message.get("method")
     identifiers = [("/id", message.get("id"))]
-    names = [("/method", method)]
     if isinstance(params := message.get("params"), dict):
         identifiers += [(f"/params/{key}", params.get(key)) for key in ("requestId", "progressToken")]
         if isinstance(meta := params.get("_meta"), dict):
             identifiers.append(("/params/_meta/progressToken", meta.get("progressToken")))
-        if method in ("tools/call", "prompts/get"):
-            names.append(("/params/name", params.get("name")))
     elif isinstance(error := message.get("error"), dict):
         identifiers.append(("/error/code", error.get("code")))
     id_types = (int, float, str) if strings else (int, float)
     found = [(place, value) for place, value in identifiers if isinstance(value, id_types)]
-    found += [(place, name) for place, name in names if isinstance(name, str) and _PLAIN_NAME.fullmatch(name)]
+    if isinstance(method := message.get("method"), str) and _PROTOCOL_METHOD.fullmatch(method):
+        found.append(("/method", method))
     return found
+
+
+def _names(message: Json) -> list[tuple[str, str]]:
+    """Return the pointer and text of the name that a peer chose: a tool's, a prompt's or a method of its own."""
+    method = message.get("method") if _is_message(message) else None
+    if method in ("tools/call", "prompts/get"):
+        place, name = "/params/name", pointer.get(message, "/params/name")
+    elif isinstance(method, str) and not _PROTOCOL_METHOD.fullmatch(method):
+        place, name = "/method", method
+    else:
+        return []
+    return [(place, name)] if isinstance(name, str) and _PLAIN_NAME.fullmatch(name) else []
 
 
 def with_protocol_fields(original: Json, target: Json, rewrite: Callable[[str], Json]) -> Json:
@@ -80,18 +97,22 @@ def is_intact(original: Json, masked: bytes) -> bool:
         return all(is_intact(item, masked) for item in original[:100] if isinstance(item, dict))
     if type(original) is dict and len(original) == 3 and "result" in original and type(original.get("id")) is int:
         return b'"id":%d' % original["id"] in masked or "jsonrpc" not in original  # a plain reply, which most are
-    kept = ids(original, strings=False)
+    kept = [*ids(original, strings=False), *_names(original)]
     return all(dump({place.rpartition("/")[2]: value})[1:-1] in masked for place, value in kept)
 
 
-def restore(original: Json, masked: Json, *, strings: bool) -> Json:
-    """Return the masked message or batch with its envelope put back. `strings` is as for `ids`."""
+def restore(original: Json, masked: Json, rewrite: Callable[[str], str], *, strings: bool) -> Json:
+    """Return the masked message or batch with its envelope put back. `strings` is as for `ids`.
+
+    A tool's name is no person's for standing beside an email, but it may hold a value. `rewrite` masks it by itself.
+    """
     if isinstance(original, list) and isinstance(masked, list):
         return [
-            restore(old, new, strings=strings) if isinstance(old, dict) else new
+            restore(old, new, rewrite, strings=strings) if isinstance(old, dict) else new
             for old, new in zip(original, masked, strict=True)
         ]
-    for place, value in ids(original, strings=strings):
+    names = [(place, rewrite(name)) for place, name in _names(original)]
+    for place, value in [*ids(original, strings=strings), *names]:
         if pointer.get(masked, place) != value:
             masked = pointer.put(masked, place, value)
     return masked

@@ -87,7 +87,7 @@ class _Rewriters:
             return self._data(value, raw)
         masked = jsontext.parse(self._data(data, jsontext.dump(data)))
         masked = envelope.with_protocol_fields(value, masked, self.values.string)
-        return jsontext.dump(envelope.restore(value, masked, strings=False))
+        return jsontext.dump(envelope.restore(value, masked, self.values.string, strings=False))
 
     def _data(self, value: Json, raw: bytes) -> bytes:
         catalogue = envelope.catalogue(value) if b'"inputSchema":' in raw else None
@@ -98,7 +98,7 @@ class _Rewriters:
             if new is raw or envelope.is_intact(value, new):
                 return new
             masked = jsontext.parse(new)
-        return jsontext.dump(envelope.restore(value, masked, strings=False))
+        return jsontext.dump(envelope.restore(value, masked, self.values.string, strings=False))
 
     def _json(self, value: Json, raw: bytes) -> bytes:
         may_repeat_data = type(value) is dict and "result" in value

@@ -6,9 +6,7 @@ the query and the body's fields in one object, and `http` says where each came f
 """
 
 import base64
-import codecs
 import contextlib
-import re
 from collections.abc import Collection
 from dataclasses import replace
 from http import HTTPStatus
@@ -20,10 +18,11 @@ from calltape_proxy.model.errors import Outcome
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import MessageRecord
 from calltape_proxy.model.result import OUTCOME_KEY
-from calltape_proxy.protocols import graphql, overrides, routes
+from calltape_proxy.protocols import graphql, overrides, readings, routes
 from calltape_proxy.protocols.message import UNREADABLE, Head, Message, ParseError
+from calltape_proxy.protocols.readings import charset
 from calltape_proxy.protocols.sse import Event
-from calltape_proxy.values import multipart, styles
+from calltape_proxy.values import multipart, pointer, styles
 
 METHOD = "http/request"
 READ_METHODS = ("GET", "HEAD", "OPTIONS")
@@ -45,6 +44,8 @@ class ApiRequest(Message):
             target = self.head.target
         if raw == old_raw:
             raw = self.raw
+        elif form_of(value) == "text":
+            raw = _body_bytes("text", readings.as_text(raw), self.head)
         head = replace(self.head, target=target)
         if media_type != old_media_type:  # the new content holds the old boundary
             head = head.having({"content-type": media_type})
@@ -111,7 +112,8 @@ def _request_parse_error(body: Message, head: Head, query: dict[str, Any], field
     for key, value in query.items():
         if key in fields and jsontext.as_text(fields[key]) != jsontext.as_text(value):
             return ParseError("gives one field two values, in the query and in the body")
-    if is_json or "json" in head.media_type or body.packed or body.upload:
+    is_unread = body.upload is not None or (body.packed is not None and not body.raw)
+    if is_json or "json" in head.media_type or is_unread:
         return body.parse_error
     return None  # a body of another type need not be JSON
 
@@ -231,17 +233,60 @@ def _pairs(text: str) -> dict[str, Any]:
     return {key: found[0] if len(found) == 1 else found for key, found in values.items()}
 
 
-def charset(head: Head | None) -> str:
-    """Return the name of the text codec that the Content-Type names, or `utf-8`."""
-    found = re.search(r'charset="?([\w-]+)', head.get("content-type") or "", re.I) if head else None
-    if found is None:
-        return "utf-8"
+def other_readings(message: Message) -> list[readings.Reading]:
+    """Return the readings of any message's HTTP body that its value does not hold."""
+    if message.head is None or not readings.may_differ(message.head):
+        return []
+    decoded = isinstance(message, ApiRequest | ApiReply) and is_decoded(message.value)
+    return list(readings.of_body(message.raw, message.head, is_decoded=decoded))
+
+
+def form_of(value: Json) -> str | None:
+    """Return the form of the body in a request's or a reply's value, such as `text`."""
+    form = pointer.get(value, "/params/http/body")
+    if not isinstance(form, str):
+        form = pointer.get(value, "/result/format")
+    return form if isinstance(form, str) else None
+
+
+def is_decoded(value: Json) -> bool:
+    """Return whether a request or a reply holds its body as text in the charset of its head."""
+    return form_of(value) in ("text", "form")
+
+
+def text_bytes(value: Json, head: Head) -> bytes:
+    """Return the bytes that a stored text or form stands for, without a form's escapes. Any other body gives none."""
+    if not is_decoded(value):
+        return b""
+    if "result" in value:
+        text = str(value["result"].get("body"))
+    elif form_of(value) == "text":
+        text = str(value["params"]["arguments"].get("body"))
+    else:
+        in_url = _url_arguments(value["params"])
+        fields = [(key, item) for key, item in value["params"]["arguments"].items() if key not in in_url]
+        text = "&".join(f"{key}={item}" if item else key for key, item in fields)
     try:
-        name = codecs.lookup(found[1]).name
-        b"a".decode(name, "replace")  # some codecs are not for text, and `undefined` refuses everything
-    except (LookupError, UnicodeError):
-        return "utf-8"
-    return name
+        return _body_bytes("text", text, head)
+    except UnicodeError:
+        return text.encode(charset(head), "replace")
+
+
+def with_binary_body(value: Json, encoded: str) -> Json:
+    """Return a request's or a reply's value with this base64 in place of its body."""
+    if "result" in value:
+        return {**value, "result": {**value["result"], "body": encoded, "format": "base64"}}
+    params = value["params"]
+    arguments = {"?body" if key == "body" else key: item for key, item in _url_arguments(params).items()}
+    query = ["?body" if key == "body" else key for key in params["http"]["query"]]
+    http = {**params["http"], "query": query, "body": "base64"}
+    return {**value, "params": {**params, "arguments": {"body": encoded, **arguments}, "http": http}}
+
+
+def _url_arguments(params: dict[str, Any]) -> dict[str, Any]:
+    arguments, http = params["arguments"], params["http"]
+    keys = [*http["query"], *(_slot_argument(slot, arguments) for slot in routes.slots(http["path"]))]
+    return {key: arguments[key] for key in keys if key in arguments}
 
 
 def _read_body(body: Message) -> tuple[str | None, Json]:

@@ -30,7 +30,7 @@ def redact(body: Json, redactor: Redactor) -> Redacted:
         content = pointer.get(body, at)
         if pointer.get(redacted_as_text, at) != content:
             with contextlib.suppress(ValueError):
-                body = pointer.put(body, at, _encode(_redact_bytes(decode(content), redactor)))
+                body = pointer.put(body, at, encode(_redact_bytes(decode(content), redactor)))
     del redacted_as_text
     clean = redactor.redact(body)
     clean.changed, clean.literal = True, redacted.literal
@@ -76,7 +76,8 @@ def joined(body: Json) -> Json:
     return body
 
 
-def _encode(data: bytes) -> str:
+def encode(data: bytes) -> str:
+    """Return the bytes as they are stored. This is the reverse of `decode`."""
     pieces, start = [], 0
     for found in PLACEHOLDER_BYTES.finditer(data):
         pieces += [base64.b64encode(data[start : found.start()]), found[0]]

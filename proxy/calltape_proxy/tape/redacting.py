@@ -13,7 +13,7 @@ from calltape_proxy.model.jsontext import Json
 from calltape_proxy.privacy.redactor import Redacted, Redactor
 from calltape_proxy.protocols import api
 from calltape_proxy.protocols.message import UNREADABLE, Message
-from calltape_proxy.tape import binary, layout, noting, rows
+from calltape_proxy.tape import binary, labelled, layout, noting, rows
 from calltape_proxy.tape.entries import CallEntry, MessageEntry, RedactedMessage, SessionEntry
 from calltape_proxy.tape.rows import Row
 from calltape_proxy.tape.sharing import Sharing
@@ -199,7 +199,8 @@ def _redact_entry(entry: MessageEntry) -> RedactedMessage:
     # The head and the service's view come first, since what is learned from them may have copies in the body.
     head, service_body = _redact_head(entry), None
     if entry.service_view:
-        service_body = redactor.redact(_stored_value(entry.service_view))
+        view = entry.service_view
+        service_body = _redact_body(entry, view, _stored_value(view))
     if isinstance(content, Message):
         body, stored_layout = _redact_message(entry, content)
     else:
@@ -229,10 +230,19 @@ def _redact_message(entry: MessageEntry, message: Message) -> tuple[Redacted, Js
             described = layout.describe(message, redactor, id_moved=value is not message.value)
     elif entry.head:
         described = layout.describe_request(entry.head, redactor)
-    body = binary.redact(value, redactor) if entry.method == api.METHOD else redactor.redact(value)
+    body = _redact_body(entry, message, value)
     if described is None or body.withheld:
         return body, None
     return body, layout.finish(described, message, body, redactor)
+
+
+def _redact_body(entry: MessageEntry, message: Message, value: Json) -> Redacted:
+    redactor = entry.session.redactor
+    if entry.method != api.METHOD:
+        return redactor.redact(value)
+    if isinstance(message, api.ApiRequest | api.ApiReply):
+        value = labelled.without_hidden_values(value, message.head, redactor, message.raw)
+    return binary.redact(value, redactor)
 
 
 def _stored_value(message: Message) -> Json:

@@ -14,7 +14,8 @@ from calltape_proxy.model.records import CallRecord, MessageRecord, Recording, S
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.privacy.redactor import Redacted, Redactor
 from calltape_proxy.protocols import api
-from calltape_proxy.tape import binary, contents, layout
+from calltape_proxy.protocols.message import Head
+from calltape_proxy.tape import binary, contents, labelled, layout
 from calltape_proxy.tape.rows import storable
 from calltape_proxy.tape.spool import Spool
 
@@ -128,12 +129,9 @@ class RecordRedactor:
     def message(self, message: MessageRecord) -> MessageRecord:
         """Return a message, redacted. `literal` still lists the placeholders that the agent saw, for the audit."""
         # The head and the service's view come first, since what is learned from them may have copies in the body.
-        head, service_body = self._head(message.head), self.value(message.service_body)
+        head, service_body = self._head(message.head), self._body(message, message.service_body)
         written = layout.redact_again(message.layout, self._redactor)
-        if message.method == api.METHOD:
-            body = _if_changed(message.body, binary.redact(message.body, self._redactor))
-        else:
-            body = self.value(message.body)
+        body = self._body(message, message.body)
         flags = [self.text(flag) for flag in message.flags]
         if body is not message.body and isinstance(body, dict) and "calltape/withheld" in body:
             flags = list(dict.fromkeys([*flags, "withheld"]))
@@ -150,6 +148,12 @@ class RecordRedactor:
         )
         self._check_plugins()
         return message if new == message else new
+
+    def _body(self, message: MessageRecord, body: Json) -> Json:
+        if message.method != api.METHOD or body is None:
+            return self.value(body)
+        body = labelled.without_hidden_values(body, Head(message.headers), self._redactor)
+        return _if_changed(body, binary.redact(body, self._redactor))
 
     def call(self, call: CallRecord) -> CallRecord:
         """Return a call, redacted apart from its arguments and result, which are stored in its messages."""

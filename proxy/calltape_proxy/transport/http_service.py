@@ -8,7 +8,7 @@ from urllib.parse import urlsplit
 
 from calltape_proxy.config.schema import ServiceConfig
 from calltape_proxy.model.errors import ServiceError
-from calltape_proxy.protocols import api, codings, framing, sse
+from calltape_proxy.protocols import api, codings, framing, readings, sse
 from calltape_proxy.protocols.message import TRUNCATED, Chunk, Head, Item, Message, ParseError, Trailers, Tunnel
 from calltape_proxy.protocols.service import Emit, Link
 from calltape_proxy.protocols.urls import request_target
@@ -189,7 +189,7 @@ class HttpService:
         head = response.head
         length = head.get("content-length")
         is_json = _is_json(head)
-        needed_whole = protocol.needs_whole(head) or (is_json and self._rewrites)
+        needed_whole = protocol.needs_whole(head) or (self._rewrites and (is_json or readings.respells_ascii(head)))
         for_client = protocol.stream_is_reply and not self._shared  # calltape's own client takes no stream
         wait_for_end = needed_whole or for_client or method == "HEAD" or (length is not None and is_json)
         pieces: list[bytes] = []
