@@ -19,7 +19,7 @@ from calltape.api.streaming import temporary_file, write_json
 from calltape.api.todays import TodaysRedaction, is_export, tape_key
 from calltape_oracles.leaks.residue import Residue, residue
 from calltape_oracles.leaks.sightings import PassageReader
-from calltape_oracles.leaks.uninspected import opaque_parts
+from calltape_oracles.leaks.uninspected import BINARY_IN_TEXT, opaque_parts
 from calltape_proxy.config.saving import save
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.records import MessageRecord, Recording
@@ -36,7 +36,7 @@ from calltape_proxy.tape.spool import Spool, SpooledTask, in_pages
 
 NATIVE_FORMAT = "jsonl"
 _SUFFIXES = {NATIVE_FORMAT: (".jsonl",), "har": (".har",), "html": (".html", ".htm")}
-_BINARY_PARTS = ("image", "audio", "blob", "binary")
+_BINARY_PARTS = ("image", "audio", "blob", "binary", BINARY_IN_TEXT)
 
 
 class ExportResult(CommandResult):
@@ -232,7 +232,7 @@ def _as_part(recording: Spool) -> merging.Part:
 def _count_binary_parts(recordings: list[Spool]) -> int:
     reader = PassageReader(Scratch())
     passages = (passage for recording in recordings for passage in reader.read(recording, recording.messages))
-    return sum(what in _BINARY_PARTS for passage in passages for what in opaque_parts(passage.message))
+    return sum(what in _BINARY_PARTS for passage in passages for what in opaque_parts(passage))
 
 
 async def _copy_screenshots(settings: Settings, session_ids: list[str], beside: Path) -> list[str]:

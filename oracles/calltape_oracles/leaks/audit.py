@@ -76,7 +76,7 @@ class Audit:
         for messages, passed in self._read(spooled(recording), before):
             for passage in passed:
                 self.has_traffic = self.has_traffic or not passage.is_setup
-                for what in opaque_parts(passage.message):
+                for what in opaque_parts(passage):
                     self._add_uninspected(session, passage.tool, what, passage.call.seq if passage.call else None)
             for message in messages:
                 if stretch := unread_stretch(message):

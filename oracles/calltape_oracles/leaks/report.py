@@ -10,7 +10,7 @@ from msgspec.structs import astuple
 from calltape_oracles.leaks.audit import Audit
 from calltape_oracles.leaks.baseline import Baseline, Leak
 from calltape_oracles.leaks.rows import Finding
-from calltape_oracles.leaks.uninspected import Uninspected
+from calltape_oracles.leaks.uninspected import BINARY_IN_TEXT, Uninspected
 from calltape_proxy.config.redaction import VERSION_2_KINDS
 from calltape_proxy.model.checks import EXIT_STATUS, Check, Verdict, combine
 from calltape_proxy.model.report import ReportKind
@@ -122,7 +122,8 @@ def audit_report(
         for finding in findings:
             _compare(finding, baseline, newer)
         for part in uninspected:
-            part.new = not baseline.excuses(part)
+            is_judged = baseline.version >= 2 or part.what != BINARY_IN_TEXT
+            part.new = is_judged and not baseline.excuses(part)
         summary = BaselineSummary([] if audit.subject else baseline.fixed(findings), baseline_file)
     reasons = list(incomplete)
     if not audit.sessions:
