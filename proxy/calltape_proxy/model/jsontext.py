@@ -4,6 +4,7 @@ import json
 import math
 import re
 from decimal import MAX_PREC, MIN_EMIN, Context, Decimal
+from json.encoder import encode_basestring_ascii
 from typing import Any, Self, TypeAlias
 
 import msgspec
@@ -167,8 +168,12 @@ def _dump_with_surrogates(value: Json) -> str:
 
 def canonical(value: Json) -> str:
     """Return one spelling for equal values, with keys sorted, and `2.0` the same as `2`."""
+    if type(value) is str:
+        return encode_basestring_ascii(value)
+    if type(value) is int:
+        return str(value)
     if isinstance(value, dict):
-        return "{" + ",".join(f"{json.dumps(key)}:{canonical(value[key])}" for key in sorted(value)) + "}"
+        return "{" + ",".join([f"{canonical(key)}:{canonical(value[key])}" for key in sorted(value)]) + "}"
     if isinstance(value, list | tuple):
         return "[" + ",".join(map(canonical, value)) + "]"
     if isinstance(value, float) and math.isfinite(value):

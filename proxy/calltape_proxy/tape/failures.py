@@ -17,3 +17,7 @@ class TapeFull(TapeUnavailable):
 
 class TapeReplaced(TapeUnavailable):
     """The tape is no longer the one that was opened. This lasts until the process is restarted."""
+
+
+class NewValues(Exception):
+    """A proxy has shared values that a batch was not searched for. Nothing of the batch was written."""

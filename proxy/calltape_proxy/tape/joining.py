@@ -38,6 +38,8 @@ def add_keys(key: Key, session: SessionEntry, row: Row) -> None:
 
 async def assign_tasks(driver: Driver, batch: dict[SessionEntry, Row]) -> None:
     """Put a task in each session's row that `add_keys` left without one."""
+    if all(row["task"] for row in batch.values()):
+        return
     assigned: list[Row] = []
     for session, row in sorted(batch.items(), key=lambda item: (item[0].task is None, item[0].started)):
         if row["task"] is None:

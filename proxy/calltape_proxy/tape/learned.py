@@ -30,6 +30,7 @@ _MAX_COPIES_READ = 100_000
 _INSERT = Insert("learned")
 _SELECT = 'SELECT id, digest, source, value, "at", session FROM learned'
 _LAST_ID = "SELECT max(id) FROM learned"
+_NEWEST = "SELECT max(id), max(CASE WHEN value IS NOT NULL THEN id END) FROM learned WHERE id > ?"
 _COPIES = f'{_SELECT} WHERE id > ? AND id <= ? AND value IS NOT NULL AND "at" > ? ORDER BY id DESC LIMIT ?'
 
 
@@ -108,6 +109,17 @@ async def pull(tape: Tape, sharing: Sharing) -> None:
                 scanner.learn(new, notify=False)
             sharing.lessons += bool(new)
         sharing.copies_cursor = cursor
+        sharing.expects_copies = bool(copies)
+
+
+async def skip_to_end(driver: Driver, sharings: Collection[Sharing]) -> bool:
+    """Do what `pull` would where it has nothing to learn, in one statement. Return False if it may have something."""
+    [(last, last_copy)] = await driver.run(_NEWEST, min(sharing.copies_cursor for sharing in sharings))
+    if last_copy is not None:
+        return False
+    for sharing in sharings:
+        sharing.copies_cursor = max(sharing.copies_cursor, last or 0)
+    return True
 
 
 async def recall_for(tape: Tape, sharing: Sharing) -> Recall:

@@ -1,11 +1,12 @@
 """Remembers a session's redacted names and target, which every batch writes again."""
 
 from collections.abc import Callable, Hashable
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from calltape_proxy.privacy.redactor import WITHHELD, Redactor
 
 T = TypeVar("T", bound=Hashable)
+R = TypeVar("R")
 _MAX_REMEMBERED = 256
 _MAX_LENGTH = 8192  # an agent may send a name of any size
 
@@ -15,9 +16,9 @@ class RedactedNames:
 
     def __init__(self) -> None:
         self._generation: int | None = None
-        self._redacted: dict[tuple[object, object], str] = {}
+        self._redacted: dict[tuple[object, object], Any] = {}
 
-    def get(self, redactor: Redactor, redact: Callable[[Redactor, T], str], name: T) -> str:
+    def get(self, redactor: Redactor, redact: Callable[[Redactor, T], R], name: T) -> R:
         """Return `redact(redactor, name)`."""
         try:
             generation = redactor.scanner.known.sweep()
@@ -26,9 +27,9 @@ class RedactedNames:
         if generation != self._generation or len(self._redacted) >= _MAX_REMEMBERED:
             self._generation = generation
             self._redacted.clear()
-        redacted = self._redacted.get((redact, name))
+        redacted: R | None = self._redacted.get((redact, name))
         if redacted is None:
             redacted = redact(redactor, name)
-            if WITHHELD not in redacted and len(str(name)) <= _MAX_LENGTH:
+            if WITHHELD not in str(redacted) and len(str(name)) <= _MAX_LENGTH:
                 self._redacted[redact, name] = redacted
         return redacted

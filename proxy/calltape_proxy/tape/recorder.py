@@ -22,7 +22,7 @@ from calltape_proxy.runtime import log
 from calltape_proxy.tape import redacting, rows
 from calltape_proxy.tape.deadline import ShutdownDeadline
 from calltape_proxy.tape.entries import CallEntry, MessageEntry, SessionEntry
-from calltape_proxy.tape.failures import TapeBusy, TapeFull, TapeReplaced, TapeUnavailable
+from calltape_proxy.tape.failures import NewValues, TapeBusy, TapeFull, TapeReplaced, TapeUnavailable
 from calltape_proxy.tape.location import Location
 from calltape_proxy.tape.offload.control import Offload
 from calltape_proxy.tape.sharing import Note, NoteKey, Sharing
@@ -364,6 +364,9 @@ class Recorder:
                 with self._tape.time_limit(_WRITE_TIMEOUT):
                     notes = await self._exchange_values(batch)
                     await self._writer.write(batch)
+            except NewValues:
+                for sharing in batch.unpulled:
+                    sharing.expects_copies = True
             except TapeBusy as busy:
                 waited = time.monotonic() - started
                 is_stalled = waited > STALLED_AFTER or self._last_failure is not None
@@ -395,8 +398,13 @@ class Recorder:
         assert self._tape
         sharings = {session.sharing for session in batch.sessions if session.sharing}
         if batch.entries and not batch.sealed:
-            for sharing in sharings:
-                await learned.pull(self._tape, sharing)
+            batch.unpulled = ()
+            is_deferred = self._offload is not None and any(entry.is_deferred for entry in batch.entries)
+            if batch.is_large or is_deferred or any(sharing.expects_copies for sharing in sharings):
+                for sharing in sharings:
+                    await learned.pull(self._tape, sharing)
+            else:  # most likely nothing is new, which the write's own transaction can confirm
+                batch.unpulled = sharings
             await self._finish_redaction(batch)
         unsaved = {sharing: sharing.unsaved() for sharing in sharings}
         notes = [note for by_key in unsaved.values() for note in by_key.values()]

@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 OFF_LOOP_FROM = 64 << 10  # bytes; work on a larger message goes to a thread
 STRIDE = 16  # messages: few enough for a short pause, and enough that most calls meet none
 _TIME_SLICE = 0.001
+_SessionNames = tuple[str | tuple[str, ...], str | None, str, str | None, str | None]
 
 
 class RedactionQueue:
@@ -122,20 +123,27 @@ def redact_calls(calls: Iterable[tuple[CallEntry, Row]]) -> None:
 
 def session_row(session: SessionEntry, now: float) -> Row:
     """Return a live session's redacted row. The writer adds its counts, its chain and its seal."""
-    redactor, names = session.redactor, session.names
     target = session.target if isinstance(session.target, str) else tuple(session.target)
+    names = target, session.label, session.service, session.identity, session.client
     return {
         "id": session.id,
-        "target": names.get(redactor, _stored_target, target),
-        "label": session.label and names.get(redactor, rows.name, session.label),
-        "service": names.get(redactor, rows.name, session.service),
-        "identity": session.identity and names.get(redactor, _stored_identity, session.identity),
+        **session.names.get(session.redactor, _stored_names, names),
         "origin": session.origin,
         "protocol": session.protocol,
-        "client": session.client and names.get(redactor, rows.name, session.client),
         "started": session.started,
         "active": now,
         "ended": session.ended,
+    }
+
+
+def _stored_names(redactor: Redactor, names: _SessionNames) -> Row:
+    target, label, service, identity, client = names
+    return {
+        "target": _stored_target(redactor, target),
+        "label": label and rows.name(redactor, label),
+        "service": rows.name(redactor, service),
+        "identity": rows.identity(redactor, identity),
+        "client": client and rows.name(redactor, client),
     }
 
 
@@ -166,10 +174,6 @@ def _stored_target(redactor: Redactor, target: str | tuple[str, ...]) -> str:
         return rows.storable(redactor.url(target))
     # A value may span words, so a command is also redacted whole.
     return rows.storable(redactor.text(shlex.join(redactor.command(target))))
-
-
-def _stored_identity(redactor: Redactor, identity: str) -> str:
-    return rows.identity(redactor, identity) or ""
 
 
 def _redact_stderr(session: SessionEntry, text: str) -> str:

@@ -73,6 +73,7 @@ class Sharing:
         # How far tape/learned.py has read the other proxies' notes for this one.
         self.pulling = asyncio.Lock()
         self.copies_cursor = 0
+        self.expects_copies = True  # the last reading found some, or there has been none
         self.outlines_cursor = 0
         self.recall: Recall | None = None
 

@@ -1,6 +1,6 @@
 """Writes one batch of redacted rows in one transaction, and seals them."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, NamedTuple
 
@@ -9,7 +9,9 @@ from calltape_proxy.tape import joining, learned, rows, seals, task_state
 from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.driver import Driver, Insert, driver_of, marks
 from calltape_proxy.tape.entries import CallEntry, Claim, Earlier, MessageEntry, RedactedMessage, SessionEntry
+from calltape_proxy.tape.failures import NewValues
 from calltape_proxy.tape.rows import Row, SharedBodies
+from calltape_proxy.tape.sharing import Sharing
 
 if TYPE_CHECKING:
     from sqlalchemy.ext.asyncio import AsyncConnection
@@ -44,6 +46,7 @@ class Batch:
     learned: list[Row] = field(default_factory=list)
     has_outlines: bool = False  # among the learned rows
     erases_copies: bool = False
+    unpulled: Collection[Sharing] = ()  # it was redacted without asking the tape what is new for these
     is_large: bool = False
     finished: list[CallEntry] = field(default_factory=list)  # calls that have ended, each in only one batch
 
@@ -92,7 +95,10 @@ class Writer:
         self._unacknowledged: Batch | None = None
 
     async def write(self, batch: Batch) -> None:
-        """Write all of a batch or none of it. After a failure the entries are unchanged, and it can be tried again."""
+        """Write all of a batch or none of it. After a failure the entries are unchanged, and it can be tried again.
+
+        Raises NewValues if it has to be redacted again first.
+        """
         if self._unacknowledged:
             await self._recover(self._unacknowledged, batch)
         for session, row in batch.sessions.items():
@@ -102,6 +108,8 @@ class Writer:
         slow = batch.is_large
         async with self._tape.transaction(_locks(batch), timeout=0, slow=slow) as driver:
             await self._check_continuity(driver, batch)
+            if batch.unpulled and not await learned.skip_to_end(driver, batch.unpulled):
+                raise NewValues
             await joining.assign_tasks(driver, batch.sessions)
             written = await self._write_task_changes(driver, batch)
             settlements = await self._settle_claims(driver, batch)

@@ -89,10 +89,11 @@ class PatternSet:
         # RE2 reports running out of memory as no match, so one pattern always matches.
         self._set.Add(rb"\A")
         self._set.Compile()
+        self._match: Callable[[bytes], list[int]] = self._set._set.Match  # private, and quicker
 
     def present(self, data: bytes) -> list[int]:
         """Return the indexes of the patterns that occur, and always one index past the last. Raises MemoryError."""
-        found: list[int] | None = self._set.Match(data)
+        found = self._match(data)
         if not found:
             raise MemoryError("the scan ran out of memory")
         if self._second and len(others := self._second.present(data)) > 1:
