@@ -9,8 +9,9 @@ from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.request import CallRequest
 from calltape_proxy.privacy.key import Key
 from calltape_proxy.tape.entries import Earlier
-from calltape_proxy.values import pointer
+from calltape_proxy.values import pointer, walk
 
+_HASHED_FROM = 1 << 20  # characters
 _MULTIPART_OPENING = re.compile(r"\s*--([^\r\n]{1,70})\r?\n")
 
 
@@ -24,6 +25,12 @@ def fingerprint(key: Key, scope: str, request: CallRequest, settings: ToolConfig
         arguments = _without_multipart_boundary(arguments)
     for place in settings.duplicate_ignore:
         arguments = pointer.put(arguments, place, None)
+
+    def shortened(text: str) -> str:
+        """Printing a file as JSON would hold up every other call, and hashing it does not."""
+        return text if len(text) < _HASHED_FROM else key.digest("write part", text)
+
+    arguments = walk.map_strings(arguments, shortened)
     return key.digest("write", jsontext.canonical([scope, request.service, request.name, arguments]))
 
 
