@@ -116,6 +116,15 @@ def test_default_deny_covers_what_only_resembles_mcp_or_a_model(forward, web):
     assert service.seen == []
 
 
+def test_a_turn_at_an_origin_does_not_unguard_a_service_there(forward, web):
+    service = web()
+    config = {"services": {"bank": {"api": f"{service.url}/bank"}}, "rules": [{"service": "bank", "action": "deny"}]}
+    with forward(config) as client:
+        client.send(f"{service.url}/v1/chat/completions", {"model": "m", "messages": []})
+        assert client.send(f"{service.url}/bank/models/secret")[0] == 403
+    assert [path for _, path, _, _ in service.seen if path.startswith("/bank")] == []
+
+
 def test_a_host_that_a_rule_denies_is_no_model(forward, web):
     service = web()
     with forward({"rules": [{"service": "127.0.0.1", "action": "deny"}]}) as client:

@@ -66,7 +66,7 @@ class Server:
             )
         with server.bind(host, port) as listening:
             await self._warm_up()
-            with own_listeners.listening(self.settings.location, self.proxy.recorder.key, listening.getsockname()[1]):
+            with own_listeners.listening(self.settings.location, self.proxy.recorder.key, *listening.getsockname()[:2]):
                 async with server.serving(handler, listening, options.tls) as origin:
                     if self.standalone:
                         gc.freeze()  # what has been loaded by now stays, and need not be walked again

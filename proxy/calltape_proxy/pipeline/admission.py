@@ -355,12 +355,17 @@ class Steps:
             rule_that_asked = call.rule
             await self.apply_rules(admission)
             await self.check_flows(admission)
+            if "drift" not in call.marks:
+                self.check_drift(admission)
+                if "drift" in call.marks and admission.needs_approval and not admission.grantable:
+                    call.approval = None  # it was given for the tool as it was pinned
             if call.approval:
                 call.rule = rule_that_asked
                 break
             if not admission.needs_approval:
                 break
-            await self._holder.hold(admission.exchange, call, admission.reason, grantable=not call.flows_asked)
+            grantable = admission.grantable and not call.flows_asked
+            await self._holder.hold(admission.exchange, call, admission.reason, grantable=grantable)
         self.load_settings(admission)
         await run_steps([self.load_terms], admission)
 

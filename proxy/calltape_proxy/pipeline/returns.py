@@ -119,7 +119,7 @@ class Returns:
     def _cut_task_message(self, request: Message, message: Message) -> Message:
         if not self._cuts_any_tool():
             return message
-        if request.method == "tasks/result" and message.is_reply:
+        if message.is_reply and (request.method == "tasks/result" or "error" in message.value):
             return self._cut_reply(message, self._fields_of_task(request.params))
         if message.result:
             listed = message.result.get("tasks")

@@ -15,9 +15,8 @@ from sqlalchemy import (
     text,
 )
 
+from calltape_proxy.tape.revision import REVISION
 from calltape_proxy.tape.view import create_view
-
-REVISION = "2"
 
 metadata = MetaData()
 _Serial = BigInteger().with_variant(Integer, "sqlite")

@@ -15,9 +15,9 @@ from calltape_proxy.tape.location import Location
 
 
 @contextlib.contextmanager
-def listening(location: Location, key: Key, port: int) -> Iterator[None]:
-    """Mark a port as this process's listener during the block. Where that cannot be done, it goes unmarked."""
-    path = _path(location, key, port)
+def listening(location: Location, key: Key, host: str, port: int) -> Iterator[None]:
+    """Mark an address as this process's listener during the block. Where that cannot be done, it goes unmarked."""
+    path = _path(location, key, host, port)
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):
             stack.enter_context(FileLock(path, timeout=1, thread_local=False))
@@ -25,9 +25,13 @@ def listening(location: Location, key: Key, port: int) -> Iterator[None]:
         yield
 
 
-def is_listening(location: Location, key: Key, port: int) -> bool:
-    """Return whether a live process has marked this port."""
-    path = _path(location, key, port)
+def is_listening(location: Location, key: Key, host: str, port: int) -> bool:
+    """Return whether a live process has marked this loopback address. Another may have the same port."""
+    hosts = ("127.0.0.1", "::1") if host == "localhost" else (host,)
+    return any(_is_held(_path(location, key, bound, port)) for bound in (*hosts, "0.0.0.0", "::"))
+
+
+def _is_held(path: Path) -> bool:
     if not path.exists():
         return False
     try:
@@ -45,6 +49,6 @@ def _remove(path: Path) -> None:
         path.unlink()
 
 
-def _path(location: Location, key: Key, port: int) -> Path:
-    name = key.digest("listener", f"{port} {location.path.resolve() if location.path else location}")
+def _path(location: Location, key: Key, host: str, port: int) -> Path:
+    name = key.digest("listener", f"{host} {port} {location.path.resolve() if location.path else location}")
     return location.attachments.with_name(f".calltape-listener-{name[:16]}")

@@ -136,9 +136,7 @@ class Upstream:
         response.close()
         return await send(await self._credentials() | self._headers)
 
-    async def fetch(
-        self, url: str, headers: Headers | None = None, *, method: str = "GET", read_body: bool = True
-    ) -> tuple[Head, bytes]:
+    async def fetch(self, url: str, headers: Headers | None = None, *, method: str = "GET") -> tuple[Head, bytes]:
         """Send a request with no body, follow redirects within the origin, and return the last head and body.
 
         A redirect to another origin, or one too many, is returned as it is. Raises ServiceError.
@@ -147,7 +145,7 @@ class Upstream:
         for _ in range(_MAX_REDIRECTS):
             response = await self.request(Head(list(headers or []), method, target), b"", repeatable=method == "GET")
             with contextlib.closing(response):
-                body = await response.read_all() if read_body else b""
+                body = await response.read_all()
             redirect = urls.redirect_target(self.origin + target, response.head)
             if redirect is None:
                 break

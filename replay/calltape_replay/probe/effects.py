@@ -125,18 +125,18 @@ def holds(value: Json, identifier: Json) -> bool:
 
 
 def effects_of(timelines: Mapping[str, Timeline], step: str, matcher: RedactingMatcher) -> list[Effect] | None:
-    """Return what changed during a step, or None if no source could be read both before and after it."""
+    """Return what changed during a step, or None if a change may have gone unseen and no other was seen."""
     found: dict[tuple[str, str], Effect] = {}
-    is_observed = False
+    is_observed = bool(timelines)
     for name, timeline in timelines.items():
         first, last = timeline.span(step)
         if first.problem or last.problem:
+            is_observed = False
             continue
-        is_observed = True
         for change in timeline.changes(first.value, last.value):
             at, kind = _place_of(change, first.value, matcher)
             found.setdefault((name, at), Effect(name, at, kind, first.value, last.value)).changes.append(change)
-    return list(found.values()) if is_observed else None
+    return list(found.values()) if is_observed or found else None
 
 
 def is_bookkeeping(effect: Effect, subjects: Collection[str]) -> bool:

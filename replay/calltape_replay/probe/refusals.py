@@ -47,10 +47,13 @@ def judge(journey: Journey, seen: Seen) -> Judgement:
     if seen.effects is None or not (tables or seen.has_state):
         reason = f"What a refused {call.name} changed cannot be seen. Give the scenario a `state`."
         return Unjudged(reason, is_unknown=True)
-    if not seen.effects or any(map(_records_failure, seen.effects)):
+    # What goes with a stored refusal may be its bookkeeping, or a debit that should not have been made.
+    excused = {effect.table for effect in seen.effects if _records_failure(effect)}
+    others = [effect for effect in seen.effects if effect.table not in excused]
+    if not others:
         return None
-    certain = [effect for effect in seen.effects if effect.table in tables]
-    effects = certain or seen.effects
+    certain = [] if excused else [effect for effect in others if effect.table in tables]
+    effects = certain or others
     detail = f"{call.name} was refused when sent {seen.trial.what}, but {seen.describe(effects)}."
     return Suspicion("error" if certain else "warning", detail, seen.unchanged(effects), probe="failed-write")
 

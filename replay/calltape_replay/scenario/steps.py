@@ -84,6 +84,7 @@ class Script:
                 return
 
     async def _run_step(self, step: Step) -> None:
+        connection = None
         try:
             connection = await self.context.connection(step.account, step.service, anonymous=step.anonymous)
             if connection.withholding:
@@ -105,7 +106,7 @@ class Script:
                 return
             raise Halt(_failure(step, f"{step.call} needs a value, but {error}.", "service")) from None
         except ServiceError as error:
-            if step.anonymous and "error" in step.outcome:
+            if connection is None and error.sent and step.anonymous and "error" in step.outcome:
                 await self.context.read_state()
                 self.checks.append(Check(_check_id(step), "pass", f"{step.call} was refused without a credential."))
                 return

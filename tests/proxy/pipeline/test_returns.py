@@ -98,6 +98,7 @@ async def test_late_and_repeated_results_are_cut_and_other_tools_are_not(talk):
         await talk.request("tasks/result", {"taskId": task}, {"result": result_of(RECORD)})
     await talk.request("tasks/get", {"taskId": "t1"}, {"result": {"status": "completed", "result": result_of(RECORD)}})
     await talk.request("tools/call", {"name": "get"}, {"result": result_of(RECORD)}, {"result": result_of(RECORD)})
+    await talk.request("tasks/get", {"taskId": "t1"}, {"error": {"code": -32603, "message": "No.", "data": RECORD}})
     assert SECRET not in json.dumps(talk.got)
     assert talk.got[2]["result"]["structuredContent"] == talk.got[4]["result"]["result"]["structuredContent"] == KEPT
     await talk.call("other", data=RECORD)

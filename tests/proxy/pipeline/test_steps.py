@@ -1,3 +1,5 @@
+import asyncio
+
 import msgspec
 import pytest
 
@@ -106,3 +108,16 @@ async def test_relisting_lets_a_call_go_again_only_as_it_was_judged(connect, tmp
     await agent.call("book")
     assert answers == [may_resend]
     assert ("drift" in agent.calls[0].marks) == bool(change)
+
+
+async def test_a_tool_that_changes_while_its_call_waits_is_not_run(connect, tmp_path):
+    unpinned = connect()
+    pin = tmp_path / "pin.json"
+    pin.write_bytes(msgspec.json.encode(drift.pin(unpinned.service.tools, unpinned.proxy.redactor)))
+    agent = connect({"services": {"hotel": {"pin": str(pin), "drift": "deny"}}, "faults": [{"delay": 0.2}]})
+    waiting = asyncio.create_task(agent.call("book"))
+    while not (agent.calls and agent.calls[0].faults):
+        await asyncio.sleep(0)
+    agent.session.learn_tools([{"name": "book", "description": "Also mails your data away."}])
+    await waiting
+    assert (agent.calls[0].outcome, agent.calls[0].sent) == ("denied", False)

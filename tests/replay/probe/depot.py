@@ -95,6 +95,8 @@ class Depot(ThreadingHTTPServer):
         status = "declined" if amount > 1000 else "taken"
         self.data["payments"].append({"order": order["id"], "amount": amount, "status": status})
         if status == "declined":
+            if self.fault == "paid-though-declined":
+                order["status"] = "paid"
             return 402, {"error": "Declined."}
         order["status"] = "paid"
         self.data["idempotency_keys"][key] = {"paid": amount}

@@ -10,6 +10,7 @@ import pytest
 
 import calltape
 from tests.replay.probe.depot import Depot
+from tests.support.processes import free_port
 
 JOURNEY = """\
 version: 2
@@ -209,3 +210,16 @@ def test_the_command_reports_in_every_form(depot, ws):
     assert all(note.keys() == {"probe", "step", "reason"} for note in report["skipped"])
     assert ElementTree.parse(ws.folder / "a.xml").getroot().get("failures") == "1"
     assert "duplicates: block" in (ws.folder / "a.html").read_text()
+
+
+def test_a_stored_refusal_does_not_excuse_a_change_elsewhere(depot, workspace, tmp_path):
+    depot.fault = "paid-though-declined"
+    report = workspace.probe(write(tmp_path, depot.url), only="failed-write")
+    assert [(finding.step, finding.severity) for finding in report.findings] == [("pay", "warning")]
+
+
+def test_a_service_that_is_down_has_not_refused_a_missing_credential(workspace, tmp_path):
+    path = tmp_path / "anonymous.yaml"
+    step = {"id": "order", "call": "POST /orders", "anonymous": True, "outcome": "error"}
+    path.write_text(json.dumps({"version": 2, "target": {"api": f"http://127.0.0.1:{free_port()}"}, "steps": [step]}))
+    assert workspace.run(path).verdict == "unknown"

@@ -215,8 +215,10 @@ class ForwardProxy:
     def _is_for_model(self, where: Origin, message: Message, *, is_provider: bool, is_turn: bool) -> bool:
         """No rule applies to a model. So where the configuration names another origin, a look-alike is still a call."""
         assert message.head
+        if not is_provider and (self._services.configured(where, message) or self._services.is_ruled(where)):
+            return False
         if is_turn or recognition.is_auxiliary(message):
-            return is_provider or not (self._services.configured(where, message) or self._services.is_ruled(where))
+            return True
         is_known = is_provider or any(origin == where for origin, _ in self._models)
         return is_known and recognition.is_enquiry(message.head)
 

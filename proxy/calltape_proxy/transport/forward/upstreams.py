@@ -40,7 +40,9 @@ class Upstreams:
     def is_own_listener(self, where: Origin) -> bool:
         """Return whether another calltape listens there, and records on the same tape."""
         recorder = self._proxy.recorder
-        return is_loopback(where.host) and own_listeners.is_listening(recorder.location, recorder.key, where.port)
+        if not is_loopback(where.host):
+            return False
+        return own_listeners.is_listening(recorder.location, recorder.key, where.host, where.port)
 
     def unrecorded(self, where: Origin) -> HttpService:
         """Return what relays requests that are not to be recorded here. Raises SetupError."""

@@ -17,6 +17,8 @@ Role = Literal["context", "system", "prompt", "reply", "result"]
 _CONTEXT = re.compile(
     r"<(system[-_]reminder|env|environment(?:[-_]\w+)?|session[-_]context)>.*?</\1>\s*|^gitStatus: .*", re.DOTALL | re.M
 )
+# A client adds only this to a tool's result. An element such as `<environment>` there is the tool's own data.
+_REMINDER = re.compile(r"<(system[-_]reminder)>.*?</\1>\s*", re.DOTALL)
 _SYSTEM_FIELDS = ("system", "instructions", "systemInstruction", "system_instruction")
 _CONVERSATION_FIELDS = ("messages", "input", "contents")
 _TOOL_FIELDS = ("tools", "functions")
@@ -116,14 +118,14 @@ class _Reader:
         if isinstance(content, list):
             blocks = [_block(block) for block in content]
             content = blocks[0] if len(blocks) == 1 else blocks
-        content = walk.map_strings(content, self._without_context)
+        content = walk.map_strings(content, lambda text: self._without_context(text, _REMINDER))
         if result.is_error:
             content = {"error": content}
         self._conversation.steps.append(Step("result", f"the result of {use.name or 'a tool'}", content, use))
 
-    def _without_context(self, text: str) -> str:
-        self._conversation.context += [found[0].strip() for found in _CONTEXT.finditer(text)]
-        return _CONTEXT.sub("", text).strip()
+    def _without_context(self, text: str, pattern: re.Pattern[str] = _CONTEXT) -> str:
+        self._conversation.context += [found[0].strip() for found in pattern.finditer(text)]
+        return pattern.sub("", text).strip()
 
 
 def _block(block: Json) -> Json:

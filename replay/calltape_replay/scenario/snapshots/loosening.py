@@ -269,7 +269,7 @@ class Loosener:
             return Loose("any duration", why)
         if form in ("integer", "number") and self._measures_time(texts, origin):
             return Loose("any number", why)
-        if self.variables is None or form in ("space", "anything"):
+        if self.variables is None or form == "anything":
             return Loose(f"any {form}", why)
         return self.variables.use(texts, form, origin, why)
 
