@@ -30,7 +30,7 @@ SLOW_PATHS = (
 @pytest.hookimpl(optionalhook=True)
 def pytest_xdist_auto_num_workers():
     """Many tests wait for a timeout or a process, so a core can serve more than one worker."""
-    return min(os.cpu_count() + 2, 12)
+    return min(os.cpu_count() + 1, 12)
 
 
 @pytest.hookimpl(tryfirst=True)

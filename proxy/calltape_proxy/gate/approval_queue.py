@@ -23,6 +23,7 @@ class Hold:
     def __init__(self, question: ApprovalRequest) -> None:
         loop = asyncio.get_running_loop()
         self.question = question
+        self.shown = question.asked  # when the client's dialog went out, which may be much later
         self.answer: asyncio.Future[Approval | None] = loop.create_future()  # None: expired
         self.receipt: asyncio.Future[Receipt] = loop.create_future()
         self.tape_answer: Approval | None = None  # set if it came by the tape, where its giver awaits the receipt

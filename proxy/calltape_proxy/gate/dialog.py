@@ -62,10 +62,10 @@ def input_required(question: ApprovalRequest, token: str) -> dict[str, Any]:
     }
 
 
-def approval(question: ApprovalRequest, response: Json, client: str | None) -> Approval | None:
+def approval(question: ApprovalRequest, response: Json, client: str | None, shown: float) -> Approval | None:
     """Return the client's answer, or None where it gave none that a person could have made.
 
-    Nothing shows whether a person did make it, so it is recorded as the client's.
+    `shown` is when the dialog went out. Nothing shows whether a person did make it, so it is recorded as the client's.
     """
     if not isinstance(response, dict):
         return None
@@ -73,7 +73,7 @@ def approval(question: ApprovalRequest, response: Json, client: str | None) -> A
     action, content = response.get("action"), response.get("content")
     checkbox = content.get("approve") if action == "accept" and isinstance(content, dict) else None
     is_refused = action == "decline" or checkbox is False
-    if is_refused and now - question.asked < HUMAN_SECONDS:
+    if is_refused and now - shown < HUMAN_SECONDS:
         return None
     if not is_refused and checkbox is not True:
         return None

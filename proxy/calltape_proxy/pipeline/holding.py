@@ -67,7 +67,7 @@ class Holder:
         assert call.hold
         responses = retry.params.get("inputResponses")
         response = responses.get(dialog.KEY) if isinstance(responses, dict) else None
-        approval = dialog.approval(call.hold.question, response, self._session.entry.client)
+        approval = dialog.approval(call.hold.question, response, self._session.entry.client, call.hold.shown)
         if approval:
             call.hold.give(approval)
         await call.wait_for_answer()
@@ -124,6 +124,7 @@ class Holder:
         log.say(f"Holding {question.service}/{question.tool}. Answer with `calltape approve {question.id}`, or deny.")
         if config.approvals.command:
             self._start_command(config.approvals.command, hold)
+        hold.shown = time.time()
         if not (config.approvals.elicitation and self._client_can_ask(exchange.request)):
             await call.wait_for_answer()
         elif rpc.is_stateless(exchange.request):
@@ -152,7 +153,7 @@ class Holder:
         id_ = dialog.STATE_PREFIX + hold.question.id
 
         def on_reply(reply: Message) -> None:
-            if approval := dialog.approval(hold.question, reply.result, self._session.entry.client):
+            if approval := dialog.approval(hold.question, reply.result, self._session.entry.client, hold.shown):
                 hold.give(approval)
 
         self._open_dialogs[id_] = on_reply

@@ -84,7 +84,6 @@ class Script:
                 return
 
     async def _run_step(self, step: Step) -> None:
-        connection = None
         try:
             connection = await self.context.connection(step.account, step.service, anonymous=step.anonymous)
             if connection.withholding:
@@ -106,7 +105,7 @@ class Script:
                 return
             raise Halt(_failure(step, f"{step.call} needs a value, but {error}.", "service")) from None
         except ServiceError as error:
-            if connection is None and error.sent and step.anonymous and "error" in step.outcome:
+            if step.anonymous and "error" in step.outcome:
                 await self.context.read_state()
                 self.checks.append(Check(_check_id(step), "pass", f"{step.call} was refused without a credential."))
                 return
@@ -184,7 +183,10 @@ class Script:
             raise Halt(_failure(step, f"{detail} Run with the --config that it was recorded under.", "agent"))
         if call.outcome == "error" and _is_unreachable(call):
             result = call.returned
-            raise ServiceError(pointer.get(result.data, "/detail") if result.is_api else result.text)
+            detail = pointer.get(result.data, "/detail") if result.is_api else result.text
+            if step.anonymous and result.is_api:  # an API refuses with a reply of its own
+                raise Halt(Check(_check_id(step), "unknown", f"{step.call} could not be called. {detail}"))
+            raise ServiceError(detail)
         if _had_no_approver(call) and not is_expected(step, call):
             detail = f"{step.call} was held, and denied at once: the scenario's `approvals` have no answer for it."
             raise Halt(_failure(step, detail, "agent"))
