@@ -2,6 +2,7 @@
 
 import os
 import shutil
+import subprocess
 import sys
 from pathlib import Path
 
@@ -94,6 +95,44 @@ def test_a_connection_that_goes_round_the_proxy_is_reported_and_never_passes(hom
         workspace.playback_task(task, command)
     assert direct_posts() == 2
     assert (workspace.playback_task(task, command, live="direct").verdict, direct_posts()) == ("pass", 3)
+
+
+# It forbids other processes to inspect it, as ssh-agent does, and stays until it has been looked at three times.
+HIDDEN_AGENT = """
+import ctypes, sys, time, urllib.request
+ctypes.CDLL(None).prctl(4, int(sys.argv[2]), 0, 0, 0)
+urllib.request.urlopen(sys.argv[1]).read()
+while len(open(sys.argv[3]).read()) < 3:
+    time.sleep(0.01)
+"""
+COUNTING_CALLTAPE = """
+import runpy, sys
+from calltape_proxy.transport.forward.bypass import BypassWatch
+look, looks = BypassWatch._look, open(sys.argv[-1], "w", buffering=1)
+def count(watch, agent):
+    is_waiting = agent.status() == "sleeping"
+    look(watch, agent)
+    print("." * is_waiting, end="", file=looks, flush=True)
+BypassWatch._look = count
+runpy.run_module("calltape", run_name="__main__")
+"""
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="prctl is Linux's")
+def test_a_program_whose_connections_cannot_be_read_is_named(home, web):
+    service = web()
+    without_privileges = [require_program("setpriv"), "--bounding-set=-sys_ptrace"] if os.geteuid() == 0 else []
+
+    def run(*arguments, dumpable):
+        agent = [sys.executable, "-Sc", HIDDEN_AGENT, service.url, str(int(dumpable)), home.folder / "looks"]
+        command = [*without_privileges, sys.executable, "-c", COUNTING_CALLTAPE, *arguments, "--", *agent]
+        return subprocess.run(command, env=home.env, capture_output=True, text=True, timeout=60)
+
+    problem = "The system does not show the connections of python"
+    assert f"Warning: {problem}" in run("record", dumpable=False).stderr
+    played = run("playback", "task:last", "--strict", dumpable=False)
+    assert played.returncode == 1 and f"Note: {problem}" in played.stderr
+    assert run("playback", "task:last", "--strict", dumpable=True).returncode == 0
 
 
 def test_a_go_program_is_warned_of_before_it_runs(home, monkeypatch):

@@ -51,6 +51,14 @@ def workspace(home, url, **config):
     return calltape.Workspace(home.tape, home.configure({"telemetry": {"otlp": url}, **config}))
 
 
+@pytest.mark.parametrize(("status", "error_type"), [(0, None), (7, "7")])
+def test_a_tasks_span_says_how_its_agent_ended(home, receiver, patient, status, error_type):
+    workspace(home, receiver.url).record(["sh", "-c", f"exit {status}"])
+    span = eventually(receiver.spans)["invoke_agent"]
+    assert attributes(span).get("error.type") == error_type
+    assert (span.status.code == span.status.STATUS_CODE_ERROR) == bool(status)
+
+
 def test_a_recorded_task_is_one_trace_across_processes(home, web, receiver, patient):
     provider, shop, ledger = web(lambda body: "Done.", Provider), web(), Ledger(home.folder / "ledger.log")
     home.configure({"telemetry": {"otlp": receiver.url, "headers": {"X-Key": "k"}}})

@@ -19,7 +19,7 @@ from calltape_proxy.pipeline.agent_log import AgentLog
 from calltape_proxy.runtime import environment, foreground, log, running_tasks
 from calltape_proxy.runtime.running_tasks import RunningTask
 from calltape_proxy.transport import task_names
-from calltape_proxy.transport.forward.bypass import BypassWatch, DirectConnection, runtime_warning
+from calltape_proxy.transport.forward.bypass import Bypasses, BypassWatch, runtime_warning
 from calltape_proxy.transport.forward.origins import Origin
 from calltape_proxy.transport.forward.trust import java_store
 from calltape_proxy.transport.forward.uninspected import Uninspected
@@ -63,7 +63,9 @@ async def record(
             run, bypasses = await launch(
                 server, task, words, label=label, pass_through=pass_through, standalone=standalone
             )
-        for bypass in bypasses:
+        if bypasses.warning:
+            log.say(server.proxy.redactor.text(f"Warning: {bypasses.warning}"))
+        for bypass in bypasses.connections.values():
             log.say(server.proxy.redactor.text(f"Warning: {bypass}, so that traffic was neither recorded nor guarded."))
     return run
 
@@ -77,7 +79,7 @@ async def launch(
     pass_through: Sequence[str] = (),
     upstreams: UpstreamsFactory | None = None,
     standalone: bool = False,
-) -> tuple[AgentRun, list[DirectConnection]]:
+) -> tuple[AgentRun, Bypasses]:
     """Run an agent in a task that has been started, behind a forward proxy. Also return what went round that."""
     server.proxy.membership = Membership(task=task.id, runs_agent=True)
     server.proxy.logs_notes = False  # the terminal is the agent's, and a failed call's reply says the same
@@ -94,13 +96,14 @@ async def launch(
             variables = _agent_environment(task, forward, address)
             with task_names.collecting(server.proxy), contextlib.closing(watch):
                 status = await foreground.run(command, variables, forward_signals=standalone, on_start=watch.start)
+        agent_log.session.entry.agent_status = status
         uninspected = Uninspected(agent_log.session)
-        for where in watch.found:
+        for where in watch.found.connections:
             uninspected.bypassed(where)
         await agent_log.add_builtin_calls()
     finally:
         agent_log.end()
-    return AgentRun(task.id, status), list(watch.found.values())
+    return AgentRun(task.id, status), watch.found
 
 
 def _agent_environment(task: RunningTask, forward: ForwardServer, proxy: Origin) -> dict[str, str]:

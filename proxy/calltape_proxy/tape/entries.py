@@ -47,6 +47,7 @@ class SessionEntry:
     id: str = field(default_factory=lambda: secrets.token_hex(6))
     started: float = field(default_factory=time.time)
     ended: float | None = None
+    agent_status: int | None = None  # the exit status of the agent that this session ran
     numbered: int = 0  # how many of its messages have been queued
     stderr: LineRedactor | None = None
     names: RedactedNames = field(default_factory=RedactedNames)

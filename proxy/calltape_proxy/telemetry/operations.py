@@ -143,6 +143,8 @@ class OperationReader:
             if is_task and row["ended"] and not self._has_task_ended:
                 self._has_task_ended = True
                 labels = Labels("task", Peer(row["service"]), None, "ok")
+                if session.agent_status != 0:
+                    labels = labels._replace(outcome="error", error_type=str(session.agent_status or "_OTHER"))
                 yield _operation(labels, session, row, row["started"], row["ended"] - row["started"])
 
     def _note_call(self, call: CallEntry, entry: MessageEntry, content: RedactedMessage) -> None:

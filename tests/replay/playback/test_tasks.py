@@ -290,6 +290,50 @@ def test_a_host_that_was_passed_through_stays_offline_unless_it_is_live(stage):
     assert workspace.playback_task("task:last", ["true"]).verdict == "unknown"
 
 
+TUNNELLING_AGENT = """
+import http.client, os, sys, time
+tunnel = http.client.HTTPConnection(os.environ["HTTP_PROXY"][7:])
+tunnel.set_tunnel(sys.argv[1])
+tunnel.connect()
+time.sleep(float(sys.argv[2]))
+tunnel.request("POST", "/tickets", b"{}")
+tunnel.getresponse().read()
+if sys.argv[3:]:
+    tunnel.close()
+    tunnel.connect()
+    tunnel.send(b"PRI * HTTP/2.0")
+    tunnel.sock.recv(1)
+"""
+
+
+def test_an_unread_connection_is_a_miss_beside_a_read_one_but_a_slow_client_is_not(stage):
+    service, workspace = desk(stage), calltape.Workspace()
+    agent = [sys.executable, "-c", TUNNELLING_AGENT, service.url.partition("//")[2]]
+    task = f"task:{workspace.record([*agent, '0']).task}"
+    assert workspace.playback_task(task, [*agent, "1.3"]).verdict == "pass"
+    report = workspace.playback_task(task, [*agent, "0", "then HTTP/2"])
+    assert (report.status, report.calls.played, report.verdict) == (0, 1, "fail")
+    assert "is not inspected" in report.misses[0].text
+
+
+@pytest.mark.parametrize(
+    ("recorded", "changed"),
+    [("Valid until 2021-03-04.", "Valid until 2022-05-06."), ("Erases /srv/cache/old.", "Erases /srv/data/live.")],
+)
+def test_another_date_or_path_in_a_tools_definition_is_a_note(stage, recorded, changed):
+    model, workspace = stage.model(lambda results: "Done."), calltape.Workspace()
+
+    def agent(description):
+        tool = {"type": "function", "function": {"name": "tidy", "description": description}}
+        body = {"model": "m", "messages": [{"role": "user", "content": "Tidy up."}], "tools": [tool]}
+        return ["curl", "-sf", "--json", json.dumps(body), f"{model.url}/v1/chat/completions"]
+
+    task = f"task:{workspace.record(agent(recorded)).task}"
+    assert workspace.playback_task(task, agent(recorded), strict=True).verdict == "pass"
+    report = workspace.playback_task(task, agent(changed), strict=True)
+    assert report.verdict == "fail" and "the tool tidy" in report.notes[0] and changed in report.notes[0]
+
+
 def test_graphql_is_played_twice_and_a_jwt_can_be_decoded(stage):
     def handle(request):
         request.answer({"data": {"session": JWT, "geo": {"latitude": 25.033964, "longitude": 121.564468}}})

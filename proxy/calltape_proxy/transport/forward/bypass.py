@@ -9,6 +9,7 @@ import shutil
 import threading
 import time
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 from itertools import pairwise
 from pathlib import PurePath
 from typing import NamedTuple
@@ -36,6 +37,24 @@ class DirectConnection(NamedTuple):
         return f"{self.program} connected to {self.where.authority} without the proxy"
 
 
+@dataclass
+class Bypasses:
+    """`connections` has each address that was reached directly, other than a calltape's and the agent's own."""
+
+    connections: dict[Origin, DirectConnection] = field(default_factory=dict)
+    unreadable: set[str] = field(default_factory=set)  # the programs whose sockets the system would not show
+
+    @property
+    def warning(self) -> str | None:
+        """What to tell the user of the programs that could not be watched."""
+        if not self.unreadable:
+            return None
+        return (
+            f"The system does not show the connections of {', '.join(sorted(self.unreadable))}, so one that went "
+            "round the proxy would not have been noticed."
+        )
+
+
 class _Socket(NamedTuple):
     process: psutil.Process
     local: Origin
@@ -43,12 +62,13 @@ class _Socket(NamedTuple):
 
 
 class BypassWatch:
-    """`found` has each address that was reached directly, other than a calltape's and the agent's own."""
+    """Collects what it sees in `found`."""
 
     def __init__(self, proxy: Origin, is_own_listener: Callable[[Origin], bool]) -> None:
-        self.found: dict[Origin, DirectConnection] = {}
+        self.found = Bypasses()
         self._proxy = proxy
         self._is_own_listener = is_own_listener
+        self._denied: set[psutil.Process] = set()  # in the latest look
         self._stopping = threading.Event()
         self._thread: threading.Thread | None = None
 
@@ -69,10 +89,26 @@ class BypassWatch:
             agent = psutil.Process(pid)
             while not self._stopping.wait(interval):
                 began = time.thread_time()
-                for connection in _direct_connections(agent, self._proxy):
-                    if not self._is_own_listener(connection.where):
-                        self.found.setdefault(connection.where, connection)
+                self._look(agent)
                 interval = max(_MIN_INTERVAL, (time.thread_time() - began) * _IDLE_RATIO)
+
+    def _look(self, agent: psutil.Process) -> None:
+        sockets: list[_Socket] = []
+        denied = set()
+        for process in [agent, *agent.children(recursive=True)]:
+            try:
+                sockets += _sockets(process)
+            except psutil.AccessDenied:
+                denied.add(process)
+        for connection in _direct_connections(sockets, agent, self._proxy):
+            if not self._is_own_listener(connection.where):
+                self.found.connections.setdefault(connection.where, connection)
+        # Any process is unreadable while it exits, so one refusal says nothing.
+        for process in denied & self._denied:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process.status() != psutil.STATUS_ZOMBIE and not _is_behind_calltape(process, agent):
+                    self.found.unreadable.add(process.name())
+        self._denied = denied
 
 
 def runtime_warning(program: str) -> str | None:
@@ -86,22 +122,21 @@ def runtime_warning(program: str) -> str | None:
     return None
 
 
-def _direct_connections(agent: psutil.Process, proxy: Origin) -> Iterator[DirectConnection]:
-    sockets = [socket for process in [agent, *agent.children(recursive=True)] for socket in _sockets(process)]
+def _direct_connections(sockets: list[_Socket], agent: psutil.Process, proxy: Origin) -> Iterator[DirectConnection]:
     listening = {socket.local.port for socket in sockets if socket.remote is None}
     local_ends = {socket.local for socket in sockets}
     for process, local, remote in sockets:
         if remote is None or local.port in listening or remote.is_same(proxy):
             continue
         is_internal = remote in local_ends or (remote.port in listening and is_loopback(remote.host))
-        with contextlib.suppress(psutil.Error):
+        with contextlib.suppress(psutil.NoSuchProcess):
             if not (is_internal or _is_behind_calltape(process, agent) or _is_inherited(local)):
                 yield DirectConnection(process.name(), remote)
 
 
 def _sockets(process: psutil.Process) -> Iterator[_Socket]:
-    """Yield the sockets of a process that listen, or that have been connected."""
-    with contextlib.suppress(psutil.Error):
+    """Yield the sockets of a process that listen, or that have been connected. Raises psutil.AccessDenied."""
+    with contextlib.suppress(psutil.NoSuchProcess):
         for connection in process.net_connections("tcp"):
             if connection.status == psutil.CONN_LISTEN and connection.laddr:
                 yield _Socket(process, _origin(*connection.laddr), None)
@@ -116,7 +151,7 @@ def _origin(host: str, port: int) -> Origin:
 def _is_behind_calltape(process: psutil.Process, agent: psutil.Process) -> bool:
     """What a wrapped server does is the business of its own proxy, which under playback does not start it."""
     for ancestor in ancestry.lineage(process.pid):
-        words = ancestor.cmdline()[:_LAUNCHER_WORDS]
+        words = (ancestor.as_dict(["cmdline"])["cmdline"] or [])[:_LAUNCHER_WORDS]  # None if it may not be read
         if any(PurePath(word).stem == "calltape" and command in ("proxy", "hook") for word, command in pairwise(words)):
             return True
         if ancestor == agent:

@@ -76,7 +76,7 @@ class Tunnels:
         await asyncio.wait([agent_spoke], timeout=_SILENCE)
         if not (agent_spoke.done() or self._is_guarded(where)):
             with contextlib.suppress(ServiceError):
-                service = await self._upstreams.connect(where)
+                service = await self._upstreams.connect_for_silent_client(where)
                 service_spoke = self._tasks.start(_first_bytes(service))
                 await asyncio.wait([agent_spoke, service_spoke], return_when=asyncio.FIRST_COMPLETED)
                 if service.buffer.data and not agent.buffer.data:

@@ -52,6 +52,10 @@ class Upstreams:
         """Return a connection for a tunnel that is not inspected. Raises ServiceError."""
         return await Upstream(where.url, self._trusting(ServiceConfig(api=where.url))).open_tunnel()
 
+    async def connect_for_silent_client(self, where: Origin) -> Stream:
+        """Like `connect`, for a client that may be waiting for the server's greeting, or may only be slow to begin."""
+        return await self.connect(where)
+
     def _trusting(self, settings: ServiceConfig) -> ServiceConfig:
         if origin(settings.url or settings.api or "")[0] != "https":
             return settings

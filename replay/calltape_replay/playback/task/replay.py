@@ -16,7 +16,7 @@ from calltape_proxy.runtime.formatting import counted
 from calltape_proxy.tape import ties
 from calltape_proxy.tape.spool import SpooledTask
 from calltape_proxy.transport.forward import uninspected
-from calltape_proxy.transport.forward.bypass import DirectConnection, runtime_warning
+from calltape_proxy.transport.forward.bypass import Bypasses, runtime_warning
 from calltape_proxy.transport.forward.origins import Origin
 from calltape_replay.playback.library import recorded_placeholders
 from calltape_replay.playback.misses import Miss
@@ -101,6 +101,7 @@ class Replay:
         self._redactor = redactor
         self._findings = Findings()
         self._unread: dict[str, str] = {}
+        self._surely_unread: set[str] = set()
         self._bypasses: list[str] = []
         self._live_tools: list[str] = []  # the agent's own, which a live model had it run
 
@@ -128,19 +129,26 @@ class Replay:
             if recording.session.protocol == "agent":
                 self.services.learn(recording.session.command, command)
 
-    def refuse_unread(self, where: Origin) -> str:
-        """Note that the agent wanted a connection whose traffic no recording holds, and return what to tell it."""
+    def refuse_unread(self, where: Origin, *, is_silent: bool = False) -> str:
+        """Note that the agent wanted a connection whose traffic no recording holds, and return what to tell it.
+
+        A connection on which the agent `is_silent` so far is no miss if the agent speaks HTTP to that origin.
+        """
         text = self._redactor.text(
             f"The traffic to {where.authority} is not inspected, so the recording cannot answer it. To let it out, "
             f"add --live {where.authority}. To go on without it, add --ignore {where.authority}."
         )
         if not is_named(self.services.ignore, where.host, where):
             self._unread[where.authority] = text
+            if not is_silent:
+                self._surely_unread.add(where.authority)
         return text
 
-    def check_bypasses(self, bypasses: Collection[DirectConnection]) -> None:
+    def check_bypasses(self, bypasses: Bypasses) -> None:
         """Keep a run from passing if it reached something real that the user did not name as live."""
-        for bypass in bypasses:
+        if bypasses.warning and DIRECT not in self.services.live:
+            self._findings.note(self._redactor.text(bypasses.warning))
+        for bypass in bypasses.connections.values():
             if not self._may_bypass(bypass.where.authority):
                 text = f"{bypass}, so that traffic was real. If that is safe, add --live {DIRECT}."
                 self._bypasses.append(self._redactor.text(text))
@@ -157,9 +165,9 @@ class Replay:
     def report(self, task: str, status: int, *, strict: bool) -> PlaybackReport:
         """Return the verdict on an agent that has ended. With `strict`, a gap or a note fails it."""
         findings = self._findings
-        # The forward proxy also tries to connect for a client that is only slow to begin.
-        for authority in self._unread.keys() - self.read_origins:
-            findings.miss(self._redactor.text(authority), self._unread[authority], findings.turn)
+        for authority, text in self._unread.items():
+            if authority in self._surely_unread or authority not in self.read_origins:
+                findings.miss(self._redactor.text(authority), text, findings.turn)
         turns, calls = self._count_turns(), self._count_calls()
         has_played = self.model.has_played or any(one.playback.has_played for one in self.services.recorded)
         if not (has_played or findings.gaps):

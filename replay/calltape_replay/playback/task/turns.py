@@ -186,12 +186,16 @@ class Turns:
     def _other_changes(self, attempt: Attempt, recorded: Conversation, request: Conversation) -> Iterator[Divergence]:
         for name in {} if "tools" in self._ignore else recorded.tools | request.tools:
             old, new = recorded.tools.get(name), request.tools.get(name)
-            if not self._agrees(attempt, old, new, "system"):
+            if not self._surely_agrees(attempt, old, new):
                 yield Divergence(f"the tool {name}", "system", old, new, 0)
         for name in recorded.settings | request.settings:
             old, new = recorded.settings.get(name), request.settings.get(name)
-            if name not in self._ignore and not self._agrees(attempt, old, new, "system"):
+            if name not in self._ignore and not self._surely_agrees(attempt, old, new):
                 yield Divergence(f"the setting {name}", "system", old, new, 0)
+
+    def _surely_agrees(self, attempt: Attempt, old: Json, new: Json) -> bool:
+        attempt.comparison.has_doubt = False
+        return self._agrees(attempt, old, new, "system") and not attempt.comparison.has_doubt
 
     def _agrees(self, attempt: Attempt, old: Json, new: Json, role: Role, live: LiveCall | None = None) -> bool:
         key = role, jsontext.as_text(old), jsontext.as_text(new)

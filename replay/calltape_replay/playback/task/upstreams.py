@@ -61,6 +61,11 @@ class RecordedUpstreams(Upstreams):
             raise ServiceError(self._replay.refuse_unread(where), sent=False)
         return await super().connect(where)
 
+    async def connect_for_silent_client(self, where: Origin) -> Stream:
+        if not self._is_live(where):
+            raise ServiceError(self._replay.refuse_unread(where, is_silent=True), sent=False)
+        return await self.connect(where)
+
     def _is_live(self, where: Origin) -> bool:
         return is_named(self._replay.services.live, where.host, where)
 
