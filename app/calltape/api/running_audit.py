@@ -3,10 +3,10 @@
 import contextlib
 import math
 import time
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Iterable, Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from typing import NamedTuple
 
-from sqlalchemy import Row, func, select, tuple_
+from sqlalchemy import ColumnElement, func
 
 from calltape.api.auditing import exemptions, find_subject
 from calltape.api.settings import Settings
@@ -156,7 +156,7 @@ class RunningAudit:
             except (ValueError, MemoryError):  # it cannot be scanned
                 return True
 
-        async with contextlib.aclosing(_stored_texts(tape)) as pages:
+        async with contextlib.aclosing(reader.text_pages(tape, _stored_text())) as pages:
             async for page in pages:
                 self._on_step()
                 audited = (text for session_id, n, text in page if n <= self._last_added(session_id))
@@ -218,15 +218,9 @@ def _is_recent(call: CallRecord) -> bool:
     return time.time() - call.started < (RECENT_IF_SENT if call.sent else RECENT_IF_WAITING)
 
 
-async def _stored_texts(tape: Tape) -> AsyncGenerator[Sequence[Row[Any, Any, str]], None]:
-    """Yield the session, the number and the unparsed text of every message, a page at a time."""
+def _stored_text() -> ColumnElement[str]:
+    """Return the SQL for all of a message's unparsed text."""
     text = reader.whole_body(messages)
     for column in (messages.c.service_body, messages.c.head):
         text = text.concat(func.coalesce(column, ""))
-    place = messages.c.session, messages.c.n
-    query = select(*place, text).order_by(*place).limit(reader.PAGE)
-    async with tape.connect() as connection:
-        page = (await connection.execute(query)).all()
-        while page:
-            yield page
-            page = (await connection.execute(query.where(tuple_(*place) > tuple(page[-1][:2])))).all()
+    return text

@@ -12,6 +12,7 @@ from jinja2 import ChainableUndefined, Environment, FileSystemLoader
 from markupsafe import Markup
 
 from calltape.reports import calls, confusion, flows, formats, sides, text, tree
+from calltape_oracles.leaks.sightings import PRUNED
 from calltape_proxy.model.jsontext import Json
 
 Kind = Literal["run", "eval", "audit", "check", "probe", "coverage", "session", "locked"]
@@ -44,6 +45,7 @@ def templates(*directories: Path) -> Environment:
         formats.FILTERS, marked=text.marked, brief=text.brief, literal=text.literal, gist=calls.gist
     )
     environment.filters["in_groups"] = _in_groups
+    environment.tests["pruned"] = lambda path: path == PRUNED
     environment.globals.update(
         tree=tree.tree,
         picture=flows.picture,

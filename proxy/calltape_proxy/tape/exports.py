@@ -101,11 +101,6 @@ def read_task_export(path: Path) -> Task:
     return spool_task_export(path).load()
 
 
-def parse_export(text: str, name: str) -> Recording:
-    """Return the recording in an export's text, whose `name` is for errors. Raises as `read_export` does."""
-    return _parse(io.StringIO(text), name, allows_task=False).recordings[0].load()
-
-
 @contextlib.contextmanager
 def _open(path: Path) -> Iterator[TextIO]:
     """Bytes that are not text are replaced, to tell a damaged export from some other file."""

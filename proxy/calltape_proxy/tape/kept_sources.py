@@ -6,7 +6,7 @@ hash anyway, and loses its copy and its outline.
 
 from collections.abc import Collection, Container
 
-from sqlalchemy import exists, func, select, tuple_
+from sqlalchemy import exists, func, select
 
 from calltape_proxy.privacy.origins import Source, digest_of
 from calltape_proxy.privacy.placeholder import OPENING, PLACEHOLDER
@@ -57,23 +57,15 @@ async def _has_notes(tape: Tape, session_ids: Collection[str]) -> bool:
 async def _senders(tape: Tape, removed: Collection[str]) -> dict[str, str]:
     """Return, by the hash of each value that the agent sent anywhere in a remaining live session, one such session."""
     text = reader.whole_body(messages).concat(func.coalesce(messages.c.head, ""))
-    place = messages.c.session, messages.c.n
-    query = (
-        select(*place, text)
-        .join(sessions, sessions.c.id == messages.c.session)
-        .where(sessions.c.origin == "live", messages.c.direction != "to-agent", text.contains(OPENING))
-        .order_by(*place)
-        .limit(reader.PAGE)
-    )
+    is_live = exists().where(sessions.c.id == messages.c.session, sessions.c.origin == "live")
     senders: dict[str, str] = {}
-    async with tape.connect() as connection:
-        page = (await connection.execute(query)).all()
-        while page:
-            for session_id, _, stored in page:
-                if session_id not in removed:
-                    digests = (digest_of(found[0]) for found in PLACEHOLDER.finditer(stored))
-                    senders.update(dict.fromkeys(filter(None, digests), session_id))
-            page = (await connection.execute(query.where(tuple_(*place) > tuple(page[-1][:2])))).all()
+    async for page in reader.text_pages(
+        tape, text, is_live, messages.c.direction != "to-agent", text.contains(OPENING)
+    ):
+        for session_id, _, stored in page:
+            if session_id not in removed:
+                digests = (digest_of(found[0]) for found in PLACEHOLDER.finditer(stored))
+                senders.update(dict.fromkeys(filter(None, digests), session_id))
     return senders
 
 

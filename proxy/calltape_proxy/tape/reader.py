@@ -1,11 +1,11 @@
 """Reads sessions, calls and messages back from a tape."""
 
-from collections.abc import AsyncIterator, Iterator, Sequence
+from collections.abc import AsyncGenerator, AsyncIterator, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 import msgspec
-from sqlalchemy import Column, ColumnElement, FromClause, Select, exists, func, or_, select
+from sqlalchemy import Column, ColumnElement, FromClause, Select, exists, func, or_, select, tuple_
 from sqlalchemy.ext.asyncio import AsyncConnection
 
 from calltape_proxy.model import jsontext
@@ -388,6 +388,22 @@ async def _rows(
         if len(page) < PAGE:
             return
         after = page[-1][number.name]
+
+
+async def text_pages(
+    tape: Tape, text: ColumnElement[str], *conditions: Condition
+) -> AsyncGenerator[list[tuple[str, int, str]], None]:
+    """Yield the session, the number and the `text` of each message that meets the conditions, a page at a time.
+
+    A caller that may stop early must close the generator, which holds a connection.
+    """
+    place = messages.c.session, messages.c.n
+    query = select(*place, text).where(*conditions).order_by(*place).limit(PAGE)
+    async with tape.connect() as connection:
+        page = (await connection.execute(query)).all()
+        while page:
+            yield [(session_id, n, stored) for session_id, n, stored in page]
+            page = (await connection.execute(query.where(tuple_(*place) > tuple(page[-1][:2])))).all()
 
 
 def parse(text: str | None) -> Json:

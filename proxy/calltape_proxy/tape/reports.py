@@ -35,14 +35,6 @@ async def save(tape: Tape, kind: Kind, summary: Redacted, body: Redacted) -> str
     return str(row["id"])
 
 
-async def latest(tape: Tape, limit: int = 100) -> list[Report]:
-    """Return the newest reports, newest first, without their bodies."""
-    query = select(reports.c.id, reports.c.kind, reports.c.at, reports.c.summary).order_by(reports.c.at.desc())
-    async with tape.connect() as connection:
-        rows = (await connection.execute(query.limit(limit))).all()
-    return [Report(id_, kind, at, jsontext.parse(summary)) for id_, kind, at, summary in rows]
-
-
 async def find(tape: Tape, prefix: str) -> Report | None:
     """Return the report whose id starts with the prefix, or None unless there is exactly one."""
     query = select(reports).where(reports.c.id.startswith(prefix or " ", autoescape=True)).limit(2)

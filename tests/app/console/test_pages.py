@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from calltape_proxy.tape.exports import parse_export
+from calltape_proxy.tape.exports import read_export
 from tests.app.console.helpers import HOSTILE, Console, Page, mirror
 from tests.support import postgres
 from tests.support.processes import Workspace, eventually
@@ -122,7 +122,8 @@ def test_a_session_downloads_in_every_format(ws, console):
     assert [file.status_code for file in files.values()] == [200] * 4
     assert files["scenario"].headers["content-disposition"] == 'attachment; filename="first.yaml"'
     assert "call: mirror" in files["scenario"].text and "Lisbon" in files["scenario"].text
-    assert len(parse_export(files["jsonl"].text, "the download").calls) == 5
+    (ws.folder / "download.jsonl").write_bytes(files["jsonl"].content)
+    assert len(read_export(ws.folder / "download.jsonl").calls) == 5
     assert json.loads(files["har"].text)["log"]["entries"]
     assert "only the placeholder for [private:guest_email]" in Page(files["html"].text).text
     assert not any(value in file.text for file in files.values() for value in (DECLARED, DETECTED))

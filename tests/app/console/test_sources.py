@@ -70,6 +70,7 @@ async def test_a_pruned_source_is_kept_until_the_last_session_that_passed_its_va
     assert await kinds_noted(settings) == {"card"}
     assert not (await audit(settings, first.id, baseline=tmp_path / "known.json")).exit_status
     assert "a session that was pruned" in (await visitor.settled("/leaks")).text
+    assert "first shown in a session that was pruned" in (await visitor.settled("/flows")).text
     await prune(settings, second)
     for sessions in ([], [first.id]):
         assert moves(await audit(settings, *sessions)) == [("crm", "(pruned)", "card", "mail")]

@@ -13,7 +13,7 @@ from calltape_proxy.model.errors import SetupError
 from calltape_proxy.privacy.key import Key
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import importing, reader
-from calltape_proxy.tape.exports import Altered, parse_export, read_export, write_export
+from calltape_proxy.tape.exports import Altered, read_export, write_export
 from calltape_proxy.tape.location import Location
 from calltape_proxy.tape.prune import Choice, prune
 from calltape_proxy.tape.recorder import Recorder
@@ -47,6 +47,17 @@ async def source(tmp_path):
     await recorder.close()
 
 
+@pytest.fixture
+def read_back(tmp_path):
+    """Return a function that saves an export's text as the file `x`, and reads that."""
+
+    def read_back(text):
+        (tmp_path / "x").write_bytes(text.encode())
+        return read_export(tmp_path / "x")
+
+    return read_back
+
+
 def comparable(recording):
     calls = [replace(call, position=0, session="") for call in recording.calls]
     return repr(calls), repr(recording.messages)
@@ -57,10 +68,10 @@ def signed(records):
     return text + json.dumps({"digest": "sha256:" + hashlib.sha256(text.encode()).hexdigest()})
 
 
-async def test_an_export_reads_back_exactly_and_exports_again(source):
+async def test_an_export_reads_back_exactly_and_exports_again(source, read_back):
     recording = await source.end()
     text = export_text(recording, PLAIN)
-    back = parse_export(text, "x")
+    back = read_back(text)
     assert (back.session, comparable(back)) == (recording.session, comparable(recording))
     assert findings([back]) == findings([recording])
     assert export_text(back, PLAIN) == text
@@ -110,20 +121,20 @@ def test_other_files_are_named_for_what_they_are(tmp_path, content, said):
     "change",
     [{"n": "1"}, {"n": 2**40}, {"n": 0}, {"at": 1e300}, {"direction": LATE}, {"head": {"headers": [1]}}, {"flags": 1}],
 )
-def test_a_right_digest_does_not_excuse_a_wrong_record(change):
+def test_a_right_digest_does_not_excuse_a_wrong_record(change, read_back):
     first = {"calltape": "export", "version": 1, "session": {"id": "abc", "service": "s", "started": 1}}
     message = {"n": 1, "at": 1, "direction": "none", "kind": "note"}
-    assert parse_export(signed([first, {"message": message}]), "x").messages[0].n == 1
+    assert read_back(signed([first, {"message": message}])).messages[0].n == 1
     with pytest.raises(Altered, match="x:2 is not a valid record") as caught:
-        parse_export(signed([first, {"message": message | change}]), "x")
+        read_back(signed([first, {"message": message | change}]))
     assert LATE not in str(caught.value)
 
 
-async def test_todays_configuration_applies(source):
+async def test_todays_configuration_applies(source, read_back):
     await source.call("later", data={"locker": "Zebulon"})
     recording = await source.end()
     assert LATE not in (text := export_text(recording, declaring()))
-    assert parse_export(text, "x").calls[1].arguments == {"who": "[private:guest]"}
+    assert read_back(text).calls[1].arguments == {"who": "[private:guest]"}
     assert "Zebulon" not in export_text(recording, Redactor(KEY, Config(redact=Redact(fields=["who", "locker"]))))
     assert recording.calls[1].arguments == {"who": LATE}
 
@@ -134,8 +145,8 @@ async def test_the_rescan_refuses_what_redaction_missed(source, monkeypatch):
         export_text(await source.end(), declaring())
 
 
-async def test_import_redacts_seals_and_is_idempotent(source, tape):
-    early = parse_export(export_text(await source.recording(), PLAIN), "x")
+async def test_import_redacts_seals_and_is_idempotent(source, tape, read_back):
+    early = read_back(export_text(await source.recording(), PLAIN))
     assert await importing.add(tape, early, declaring()) == (source.id, True)
     assert await importing.add(tape, early, declaring()) == (source.id, False)
     stored = await reader.load(tape, (await reader.find_session(tape, "trip")).id)
@@ -143,7 +154,7 @@ async def test_import_redacts_seals_and_is_idempotent(source, tape):
     assert comparable(stored) == comparable(RecordRedactor(declaring()).recording(early))
     assert LATE.encode() not in await stored_bytes(tape)
 
-    later = parse_export(export_text(await (await source.call("more")).end(), PLAIN), "x")
+    later = read_back(export_text(await (await source.call("more")).end(), PLAIN))
     id_, new = await importing.add(tape, later, PLAIN)
     assert (id_ != source.id, new) == (True, True)
     assert await importing.add(tape, later, PLAIN) == (id_, False)

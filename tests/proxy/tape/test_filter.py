@@ -4,6 +4,7 @@ import pytest
 
 from calltape_proxy.tape import reader
 from calltape_proxy.tape.reader import Filter
+from calltape_proxy.tape.schema import messages
 from tests.proxy.tape.helpers import Talk
 from tests.proxy.test_tool_patterns import EXAMPLES
 
@@ -44,3 +45,17 @@ async def test_the_other_conditions(recorder, tape):
     ]:
         assert [call.seq for call in await reader.list_calls(tape, where)] == expected, where
         assert [call.seq for call in where.select(recording)] == expected, where
+
+
+async def test_text_pages_yield_each_selected_message_once(recorder, tape, monkeypatch):
+    monkeypatch.setattr(reader, "PAGE", 2)
+    expected = []
+    for _ in range(2):
+        talk = Talk(recorder)
+        for number in range(3):
+            await talk.call("look", {"number": number})
+        recording = await talk.end()
+        expected += [(talk.id, one.n, one.kind) for one in recording.messages if one.direction == "to-agent"]
+    pages = [page async for page in reader.text_pages(tape, messages.c.kind, messages.c.direction == "to-agent")]
+    assert [row for page in pages for row in page] == sorted(expected)
+    assert len(pages) > 2 and max(map(len, pages)) == 2

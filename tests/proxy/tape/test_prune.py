@@ -95,10 +95,11 @@ async def test_old_reports_take_their_screenshots_along_and_nothing_else(tape, t
         file.touch()
     redact = Redactor(KEY, Config()).redact
     listed = [*map(str, files), "../else/where.png", "shots/gone.png"]
-    await reports.save(tape, "run", redact({}), redact({"scenarios": [{"attachments": listed}]}))
+    old = await reports.save(tape, "run", redact({}), redact({"scenarios": [{"attachments": listed}]}))
     choice = Choice(before=time.time())
     new = await reports.save(tape, "eval", redact({}), redact({}))
     assert (await prune(tape, choice)).attachments == 1
     assert [file.exists() for file in files] == [False, True, True, True]
-    assert [report.id for report in await reports.latest(tape)] == [new]
+    assert await reports.find(tape, old) is None
+    assert (await reports.find(tape, new)).id == new
     assert (await verify(tape)).problems == []
