@@ -81,7 +81,7 @@ def test_an_export_is_clean_and_works_without_the_key(ws, elsewhere):
 
 
 def test_scrub_verify_and_prune_beside_a_running_proxy(ws):
-    ws.run("verify")
+    ws.run("verify", status=3)
     assert "Say what to remove" in ws.run("prune", status=2).stderr
     ws.configure(KEEPS_NAMES)
     agent = ws.agent("proxy", "--", *HOTEL).initialize()

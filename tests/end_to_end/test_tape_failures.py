@@ -117,7 +117,7 @@ def test_a_database_that_was_emptied_stops_the_next_write(ws, ledger):
     postgres.server().sql(address, "TRUNCATE sessions, messages, call_records, facts")
     assert "deleted or replaced" in agent.call("book", n=2)["content"][0]["text"]
     assert agent.close() == 0 and ledger.calls() == [{"n": 1}]
-    ws.run("verify")
+    ws.run("verify", status=3)
 
 
 @contextlib.contextmanager

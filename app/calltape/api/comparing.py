@@ -6,6 +6,7 @@ from calltape.api.recordings import SessionRef, is_task, load_recording, load_ta
 from calltape.api.results import CommandResult
 from calltape.api.settings import SettingsSource
 from calltape_oracles.diff import Comparison, compare
+from calltape_oracles.diff.sessions import verdict_of
 from calltape_oracles.diff.tasks import compare_tasks
 from calltape_oracles.diff.values import Status
 from calltape_proxy.model.checks import Verdict
@@ -26,9 +27,10 @@ class ScenarioComparison(CommandResult):
 
 
 class RunComparison(CommandResult):
-    """What differs between two runs."""
+    """What differs between two runs. With nothing to compare, `verdict` is `unknown`."""
 
     same: bool
+    verdict: Verdict
     scenarios: list[ScenarioComparison]
 
 
@@ -52,7 +54,16 @@ async def diff(source: SettingsSource, a: SessionRef, b: SessionRef) -> Comparis
         await _compare_scenario(source, name, first.get(name, _Outcome()), second.get(name, _Outcome()))
         for name in first | second
     ]
-    return RunComparison(same=all(scenario.status == "same" for scenario in scenarios), scenarios=scenarios)
+    same = all(scenario.status == "same" for scenario in scenarios)
+    verdict = verdict_of(same=same, has_evidence=any(map(_has_evidence, scenarios)))
+    return RunComparison(same=same, verdict=verdict, scenarios=scenarios)
+
+
+def _has_evidence(scenario: ScenarioComparison) -> bool:
+    """Two runs that reached neither a verdict nor the service have nothing to compare."""
+    if scenario.comparison and scenario.comparison.verdict != "unknown":
+        return True
+    return scenario.a != "unknown"
 
 
 async def _load(source: SettingsSource, reference: SessionRef) -> Recording | _Run:

@@ -41,7 +41,7 @@ class UpkeepEntry(CommandResult):
 
 
 class VerifyResult(CommandResult):
-    """How many records were checked, and what is wrong with them."""
+    """How many records were checked, and what is wrong with them. With none to check, the verdict is `unknown`."""
 
     verdict: Verdict
     sessions: int
@@ -85,10 +85,17 @@ async def verify_records(source: SettingsSource, session: SessionRef | None) -> 
     except (Altered, TapeDamaged) as error:
         verified, entries = Verified(problems=[Problem(None, str(error).rstrip("."))]), []
     return VerifyResult(
-        verdict="fail" if verified.problems else "pass",
+        verdict=_verdict(verified, entries),
         **asdict(verified),
         upkeep=[UpkeepEntry(at=entry.at, action=entry.action, detail=entry.detail) for entry in entries],
     )
+
+
+def _verdict(verified: Verified, entries: list[upkeep.Entry]) -> Verdict:
+    """The sealed log of a tape whose sessions were all pruned accounts for them. Without it, nothing was checked."""
+    if verified.problems:
+        return "fail"
+    return "pass" if verified.sessions or entries else "unknown"
 
 
 async def _verify(source: SettingsSource, session: SessionRef | None) -> tuple[Verified, list[upkeep.Entry]]:

@@ -8,6 +8,7 @@ from calltape.cli.options import SESSION_HELP
 from calltape_oracles.diff import Change, Comparison
 from calltape_oracles.diff.tasks import TaskComparison
 from calltape_proxy.model import jsontext
+from calltape_proxy.model.checks import EXIT_STATUS
 from calltape_proxy.runtime.formatting import excerpts_at_difference
 
 EXAMPLE = """\
@@ -28,11 +29,13 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 async def run(args: Namespace) -> int:
-    """Print the differences, and return 1 if there are any."""
+    """Print the differences, and return the exit status of the verdict."""
     result = await diff(args.source, args.a, args.b)
     conclusion = "The same" if result.same else "Different"
     if args.json:
         output.print_json(result.as_json())
+    elif result.verdict == "unknown":
+        output.say(output.status(result.verdict), ": neither has a call, and there was nothing else to compare.")
     elif isinstance(result, RunComparison):
         _print_runs(result)
         matching = sum(scenario.status == "same" for scenario in result.scenarios)
@@ -41,7 +44,7 @@ async def run(args: Namespace) -> int:
         _print_sessions(result, "")
         matching = sum(pair.status == "same" for pair in result.calls)
         output.say(f"{conclusion}: {matching} of {len(result.calls)} calls match, ids and times aside.")
-    return 0 if result.same else 1
+    return EXIT_STATUS[result.verdict]
 
 
 def _print_runs(result: RunComparison) -> None:

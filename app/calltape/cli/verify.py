@@ -19,7 +19,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 
 async def run(args: Namespace) -> int:
-    """Print what was checked, and return 1 if anything was altered."""
+    """Print what was checked, and return the exit status of the verdict."""
     result = await verify_records(args.source, args.session)
     if args.json:
         output.print_json(result.as_json())
@@ -36,6 +36,10 @@ def _print(result: VerifyResult) -> None:
         output.say(f"{where}{problem.detail}.")
     if result.problems:
         summary = counted(len(result.problems), "problem")
+    elif result.verdict == "unknown":
+        summary = "the tape holds no session, so nothing was checked. Check --tape"
+    elif not result.sessions:
+        summary = "the tape holds no session, and its log of imports, scrubs and prunes is unaltered"
     else:
         counts = counted(result.sessions, "session"), counted(result.messages, "message"), counted(result.calls, "call")
         summary = f"{', '.join(counts)}; nothing was altered"

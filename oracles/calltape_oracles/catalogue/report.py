@@ -39,7 +39,9 @@ class CatalogueReport(Struct, kw_only=True):
 
     @property
     def verdict(self) -> Verdict:
-        return "fail" if self.failures else "pass"
+        if self.failures:
+            return "fail"
+        return "pass" if self.tools else "unknown"
 
     @property
     def exit_status(self) -> int:
@@ -73,6 +75,8 @@ class CatalogueReport(Struct, kw_only=True):
         for tool, lines in problems.items():
             if lines:
                 checks.append(Check(tool or "catalogue", "fail", "\n".join(lines), "service"))
+            elif not self.tools:
+                checks.append(Check("catalogue", "unknown", "The service lists no tools, so none was reviewed."))
             else:
                 checks.append(Check(tool or "catalogue", "pass", ""))
         return {self.service: checks}

@@ -14,6 +14,7 @@ from calltape_oracles.inference.generated_ids import created_ids
 from calltape_oracles.inference.times import is_number
 from calltape_oracles.leaks.places import keyless
 from calltape_oracles.state import changes as state
+from calltape_proxy.model.checks import Verdict
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import CallRecord, MessageRecord, Recording
 from calltape_proxy.protocols import comparable, routes
@@ -45,9 +46,10 @@ class Leak(Struct, frozen=True):
 
 
 class Comparison(Struct):
-    """What changed from session `a` to session `b`."""
+    """What changed from session `a` to session `b`. With nothing to compare, `verdict` is `unknown`."""
 
     same: bool
+    verdict: Verdict
     a: dict[str, Any]
     b: dict[str, Any]
     calls: list[CallPair]
@@ -78,7 +80,16 @@ def compare(a: Recording, b: Recording) -> Comparison:
 
     leaked = changed_leaks([a], [b])
     same = all(pair.status == "same" for pair in calls) and not (catalogue or effects or leaked)
-    return Comparison(same, _session_summary(a), _session_summary(b), calls, catalogue, effects, leaked)
+    has_evidence = bool(calls or (tools_a and tools_b) or effects_a.keys() & effects_b.keys())
+    verdict = verdict_of(same=same, has_evidence=has_evidence)
+    return Comparison(same, verdict, _session_summary(a), _session_summary(b), calls, catalogue, effects, leaked)
+
+
+def verdict_of(*, same: bool, has_evidence: bool) -> Verdict:
+    """Return the verdict of a comparison. To find no difference is a pass only if something was compared."""
+    if not same:
+        return "fail"
+    return "pass" if has_evidence else "unknown"
 
 
 def lenient_comparer(a: Recording, b: Recording) -> Comparer:

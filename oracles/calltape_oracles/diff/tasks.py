@@ -4,7 +4,7 @@ from typing import Any
 
 from msgspec.structs import asdict
 
-from calltape_oracles.diff.sessions import CallPair, Comparison, changed_leaks, compare, lenient_comparer
+from calltape_oracles.diff.sessions import CallPair, Comparison, changed_leaks, compare, lenient_comparer, verdict_of
 from calltape_oracles.diff.values import Change, Comparer
 from calltape_proxy.model.records import CallRecord, Recording
 from calltape_proxy.model.tasks import Task, TaskCall
@@ -35,8 +35,9 @@ def compare_tasks(a: Task, b: Task) -> TaskComparison:
     leaks = changed_leaks(a.recordings, b.recordings)
     has_changes = story or leaks or sessions.catalogue or sessions.state
     same = not has_changes and all(pair.status == "same" for pair in sessions.calls)
+    verdict = verdict_of(same=same, has_evidence=sessions.verdict != "unknown" or _both_have_words(a, b))
     return TaskComparison(
-        same, _summary(a), _summary(b), sessions.calls, sessions.catalogue, sessions.state, leaks, story
+        same, verdict, _summary(a), _summary(b), sessions.calls, sessions.catalogue, sessions.state, leaks, story
     )
 
 
@@ -69,10 +70,14 @@ def _add_places(pair: CallPair, calls_a: list[TaskCall], calls_b: list[TaskCall]
             pair.status = "changed"
 
 
+def _both_have_words(a: Task, b: Task) -> bool:
+    return all(task.prompts() or task.answer() for task in (a, b))
+
+
 def _story_changes(a: Task, b: Task, comparer: Comparer) -> list[Change]:
-    stories = [{"prompts": task.prompts(), "answer": task.answer()} for task in (a, b)]
-    if not all(story["prompts"] or story["answer"] for story in stories):
+    if not _both_have_words(a, b):
         return []
+    stories = [{"prompts": task.prompts(), "answer": task.answer()} for task in (a, b)]
     return comparer.changes(stories[0], stories[1])
 
 
