@@ -53,7 +53,7 @@ from calltape.api.arguments import (
 )
 from calltape.api.catalogues import DEFAULT_TIMEOUT, InitResult, PinResult
 from calltape.api.comparing import RunComparison
-from calltape.api.destinations import check_report_destinations
+from calltape.api.destinations import ReportFiles
 from calltape.api.diagnosing import DoctorResult
 from calltape.api.drafting import ScenarioDraft
 from calltape.api.exporting import ExportResult, ImportResult
@@ -71,8 +71,6 @@ from calltape.api.targets import TargetOptions
 from calltape.api.tasks import TaskView, list_tasks, view_task
 from calltape.api.trying import TryResult
 from calltape.api.wrapping import WrapResult
-from calltape.reports.files import write_report
-from calltape.reports.sarif import write_sarif
 from calltape_oracles.catalogue.report import CatalogueReport
 from calltape_oracles.diff import Comparison
 from calltape_oracles.leaks.report import AuditReport
@@ -324,6 +322,7 @@ class Workspace:
         `subject`, such as an email, only that person's values are reported. `deep` also finds names and addresses in
         prose, with a local model.
         """
+        files = ReportFiles(self._source, junit=junit, html=html, sarif=sarif)
         audit = auditing.audit_sessions(
             self._source,
             _flatten(sessions),
@@ -334,14 +333,11 @@ class Workspace:
             deep=deep,
         )
         report = blocking.run(audit)
-        check_report_destinations(self._source, junit=junit, html=html, sarif=sarif)
-        write_report(report, junit=junit, html=html)
-        if sarif:
-            write_sarif(sarif, report, self._source.named_config())
+        files.write(report)
         return report
 
     def diff(self, a: SessionRef | RunReport, b: SessionRef | RunReport) -> Comparison | RunComparison:
-        """Compare two sessions, or two runs by their reports or ids. The result's `same` is true if nothing differs."""
+        """Compare two sessions, or two runs by their reports or ids. The `verdict` is `pass` if they are the same."""
         return blocking.run(comparing.diff(self._source, _run_reference(a), _run_reference(b)))
 
     def check(
@@ -360,6 +356,7 @@ class Workspace:
         `pin` compares them with a pinned catalogue, `profile` applies a host's limits, and `strict` fails on warnings.
         """
         check_keywords(target, TargetOptions)
+        files = ReportFiles(self._source, junit=junit, html=html)
         review = catalogues.check_catalogue(
             self._source,
             target,
@@ -369,8 +366,7 @@ class Workspace:
             timeout=timeout,
         )
         report = blocking.run(review)
-        check_report_destinations(self._source, junit=junit, html=html)
-        write_report(report, junit=junit, html=html)
+        files.write(report)
         return report
 
     def try_(self, *sessions: SessionRef | Sequence[SessionRef], changed: bool = False) -> TryResult:
@@ -434,6 +430,7 @@ class Workspace:
             check_minimum("runs", runs, 1)
         check_minimum("jobs", jobs, 1)
         target, agent = _split_options(options)
+        files = ReportFiles(self._source, junit=junit, html=html)
         planned = running.plan_run(
             self._source,
             [Path(path) for path in _flatten(scenarios)],
@@ -452,8 +449,7 @@ class Workspace:
             inputs_file=optional_path(inputs),
         )
         report = blocking.run(planned.run(runs=runs, jobs=jobs, on_result=on_result))
-        check_report_destinations(self._source, junit=junit, html=html)
-        write_report(report, junit=junit, html=html)
+        files.write(report)
         return report
 
     def coverage(
@@ -506,6 +502,7 @@ class Workspace:
             max_trials=max_trials,
             on_progress=on_progress or (lambda line: None),
         )
+        files = ReportFiles(self._source, junit=junit, html=html)
         probed = probing.probe_scenario(
             self._source,
             Path(scenario),
@@ -516,8 +513,7 @@ class Workspace:
             inputs_file=optional_path(inputs),
         )
         report = blocking.run(probed)
-        check_report_destinations(self._source, junit=junit, html=html)
-        write_report(report, junit=junit, html=html)
+        files.write(report)
         return report
 
     def upgrade(self, *scenarios: StrPath | Sequence[StrPath], drop_expectations: bool = False) -> list[Path]:
@@ -590,6 +586,7 @@ class Workspace:
             resume=resume,
             allow_remote=allow_remote,
         )
+        files = ReportFiles(self._source, junit=junit, html=html, output=output)
         evaluation = evaluating.evaluate(
             self._source,
             Path(dataset),
@@ -604,8 +601,7 @@ class Workspace:
             on_progress=on_progress,
         )
         report = blocking.run(evaluation)
-        check_report_destinations(self._source, junit=junit, html=html, output=output)
-        write_report(report, junit=junit, html=html, json=output)
+        files.write(report)
         return report
 
     # Approving

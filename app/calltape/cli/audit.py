@@ -5,11 +5,9 @@ from argparse import ArgumentParser, Namespace
 from pathlib import Path
 
 from calltape.api.auditing import audit_sessions
-from calltape.api.destinations import check_report_destinations
 from calltape.cli import output
 from calltape.cli.options import SESSION_HELP, moment
-from calltape.cli.reporting import add_reports, write_reports
-from calltape.reports.sarif import write_sarif
+from calltape.cli.reporting import add_reports, report_files, write_reports
 from calltape_oracles.leaks.report import AuditReport, ReportedFinding, show_command
 from calltape_proxy.runtime.formatting import counted
 
@@ -32,6 +30,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 async def run(args: Namespace) -> int:
     """Print the audit, and return the exit status of its verdict."""
+    files = report_files(args, sarif=args.sarif)
     subject = args.subject
     if subject == "-":
         subject = sys.stdin.buffer.read().decode("utf-8-sig", "replace")
@@ -44,10 +43,7 @@ async def run(args: Namespace) -> int:
         subject=subject,
         deep=args.deep,
     )
-    check_report_destinations(args.source, sarif=args.sarif)
-    write_reports(args, report)
-    if args.sarif:
-        write_sarif(args.sarif, report, args.source.named_config())
+    write_reports(args, files, report)
     if not args.json:
         _print(report)
     return report.exit_status

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from calltape.api.catalogues import check_catalogue
 from calltape.cli import output
-from calltape.cli.reporting import add_reports, print_profile, write_reports
+from calltape.cli.reporting import add_reports, print_profile, report_files, write_reports
 from calltape.cli.targets import add_listed_target, target_options
 from calltape_oracles.catalogue.report import CatalogueReport
 from calltape_proxy.runtime.formatting import counted
@@ -28,6 +28,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 async def run(args: Namespace) -> int:
     """Print the findings, and return the exit status of the verdict."""
+    files = report_files(args)
     report = await check_catalogue(
         args.source,
         target_options(args),
@@ -36,7 +37,7 @@ async def run(args: Namespace) -> int:
         strict=args.strict,
         timeout=args.timeout,
     )
-    write_reports(args, report)
+    write_reports(args, files, report)
     if not args.json:
         _print(report)
     return report.exit_status
@@ -53,3 +54,5 @@ def _print(report: CatalogueReport) -> None:
         print_profile(report.profile)
     counts = ", ".join(counted(count, severity) for severity, count in report.counts.items())
     output.say(f"{report.service}: {counted(len(report.tools), 'tool')}, {counts}.")
+    if report.verdict == "unknown":
+        output.say(output.status(report.verdict), ": there was no tool to review.")

@@ -6,16 +6,14 @@ from argparse import ArgumentParser, Namespace
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from calltape.api.destinations import check_report_destinations
 from calltape.api.evaluating import evaluate, parse_minimums
 from calltape.cli import scorecard
 from calltape.cli.commands import INTERRUPTED
 from calltape.cli.drivers import add_driver_options, agent_options
 from calltape.cli.interrupts import until_interrupted
 from calltape.cli.options import SESSION_HELP, positive_number
-from calltape.cli.reporting import add_reports, write_reports
+from calltape.cli.reporting import add_reports, report_files, write_reports
 from calltape.cli.targets import add_target, target_options
-from calltape.reports.files import write_report
 from calltape_proxy.runtime import log
 from calltape_replay.evals.suite import EvalOptions
 
@@ -49,6 +47,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 async def run(args: Namespace) -> int:
     """Run the eval, print its scorecard, and return the exit status of its verdict."""
+    files = report_files(args, output=args.output)
     options = EvalOptions(
         runs=args.runs,
         jobs=args.jobs,
@@ -79,9 +78,7 @@ async def run(args: Namespace) -> int:
         return INTERRUPTED
     if not args.json:
         scorecard.print_scorecard(report)
-    write_reports(args, report)
-    check_report_destinations(args.source, output=args.output)
-    write_report(report, json=args.output)
+    write_reports(args, files, report)
     return report.exit_status
 
 

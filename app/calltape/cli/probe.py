@@ -10,7 +10,7 @@ from calltape.cli import output
 from calltape.cli.commands import INTERRUPTED
 from calltape.cli.interrupts import until_interrupted
 from calltape.cli.options import add_inputs, positive_number
-from calltape.cli.reporting import add_reports, write_reports
+from calltape.cli.reporting import add_reports, report_files, write_reports
 from calltape.cli.targets import add_target, target_options
 from calltape_proxy.runtime.formatting import counted
 from calltape_replay.probe.prober import MAX_TRIALS, PROBES, ProbeOptions
@@ -45,6 +45,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 async def run(args: Namespace) -> int:
     """Probe, print the report, and return its exit status."""
+    files = report_files(args)
     options = ProbeOptions(
         other_account=args.other_account,
         allow_remote=args.allow_remote,
@@ -69,7 +70,7 @@ async def run(args: Namespace) -> int:
         return INTERRUPTED
     if not args.json:
         _print_report(report)
-    write_reports(args, report)
+    write_reports(args, files, report)
     return report.exit_status
 
 

@@ -5,9 +5,8 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
-from calltape.api.destinations import check_report_destinations
+from calltape.api.destinations import ReportFiles
 from calltape.cli import output
-from calltape.reports.files import write_report
 from calltape_proxy.model.report import Report
 
 
@@ -18,12 +17,16 @@ def add_reports(parser: ArgumentParser) -> None:
     parser.add_argument("--html", type=Path, metavar="FILE", help="also write a one-file HTML report")
 
 
-def write_reports(args: Namespace, report: Report) -> None:
-    """Print or write the report in each format that those options ask for."""
-    check_report_destinations(args.source, junit=args.junit, html=args.html)
+def report_files(args: Namespace, *, output: Path | None = None, sarif: Path | None = None) -> ReportFiles:
+    """Return the files that those options name. Call it before the work, since it raises SetupError for a bad path."""
+    return ReportFiles(args.source, junit=args.junit, html=args.html, output=output, sarif=sarif)
+
+
+def write_reports(args: Namespace, files: ReportFiles, report: Report) -> None:
+    """Print the report if --json asks for that, and write its files."""
     if args.json:
         output.print_json(report.as_json())
-    write_report(report, junit=args.junit, html=args.html)
+    files.write(report)
 
 
 def print_profile(profile: Mapping[str, Any], notes: Iterable[str] = ()) -> None:

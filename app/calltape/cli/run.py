@@ -10,7 +10,7 @@ from calltape.cli.commands import INTERRUPTED
 from calltape.cli.drivers import add_driver_options, agent_options
 from calltape.cli.interrupts import until_interrupted
 from calltape.cli.options import add_inputs, positive_number
-from calltape.cli.reporting import add_reports, write_reports
+from calltape.cli.reporting import add_reports, report_files, write_reports
 from calltape.cli.run_report import Progress, Review, print_summary
 from calltape.cli.targets import add_target, target_options
 
@@ -52,6 +52,7 @@ def arguments(parser: ArgumentParser) -> None:
 
 async def run(args: Namespace) -> int:
     """Run the scenarios, print each result as it comes, and return the report's exit status."""
+    files = report_files(args)
     can_ask = sys.stdin.isatty() and sys.stdout.isatty() and not args.json
     # A plugin or a state function may print, and with --json stdout is for the report.
     with contextlib.redirect_stdout(sys.stderr if args.json else sys.stdout):
@@ -82,5 +83,5 @@ async def run(args: Namespace) -> int:
         return INTERRUPTED
     if not args.json:
         print_summary(report)
-    write_reports(args, report)
+    write_reports(args, files, report)
     return report.exit_status
