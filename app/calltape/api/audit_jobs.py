@@ -19,6 +19,7 @@ from calltape_oracles.leaks.report import AuditReport, audit_report
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.checks import Verdict
 from calltape_proxy.model.errors import SetupError
+from calltape_proxy.model.records import Origin
 from calltape_proxy.tape.database import Tape, open_tape
 from calltape_proxy.tape.index import storage
 
@@ -118,7 +119,7 @@ class Job(ABC):
 class OriginJob(Job):
     """Audits all the traffic of one origin. After the first time, it reads only what is new."""
 
-    def __init__(self, settings: Settings, origin: str, generation: str | None) -> None:
+    def __init__(self, settings: Settings, origin: Origin, generation: str | None) -> None:
         super().__init__(settings)
         self._origin = origin
         self._generation = generation
@@ -200,18 +201,20 @@ class OriginJob(Job):
 
 
 class NarrowJob(Job):
-    """Audits one session or task, or one person in all live traffic, from the start each time."""
+    """Audits one session or task, or one person in all the traffic of an origin, from the start each time."""
 
     def __init__(
         self,
         source: SettingsSource,
         settings: Settings,
+        origin: Origin,
         reference: str | None,
         subject: str | None,
         everyone: OriginJob | None,
     ) -> None:
         super().__init__(settings)
         self._source = source
+        self._origin = origin
         self._references = [reference] if reference else []
         self._subject = subject
         self._everyone = everyone
@@ -222,7 +225,12 @@ class NarrowJob(Job):
             if report:
                 return report
         audit = await collect(
-            self._source, self._settings, self._references, subject=self._subject, on_step=self._check_stopped
+            self._source,
+            self._settings,
+            self._references,
+            subject=self._subject,
+            on_step=self._check_stopped,
+            origin=self._origin,
         )
         return audit_report(audit)
 

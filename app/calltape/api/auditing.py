@@ -78,10 +78,11 @@ async def collect(
     subject: str | None = None,
     deep: bool = False,
     on_step: Callable[[], object] = lambda: None,
+    origin: Origin = "live",
 ) -> Audit:
     """Return an Audit that has taken in the sessions, and the others on the tape that their values came from.
 
-    `on_step` is called often, and may raise to end the work.
+    If none is named, it takes in all those of the `origin`. `on_step` is called often, and may raise to end the work.
     """
     tasks = [(await spool_task(source, reference), is_task(reference)) for reference in sessions]
     recordings = [recording for task, _ in tasks for recording in task.recordings]
@@ -101,7 +102,7 @@ async def collect(
 
     async with open_tape(settings.location, today.redactor.key) as tape:
         if not sessions:
-            where = reader.Filter(origin="live", since=since)
+            where = reader.Filter(origin=origin, since=since)
             if deep:
                 await learn_from_tape(tape, today.redactor, where)
             extents = await reader.list_extents(tape, *where.session_conditions(), *where.time_conditions())
@@ -109,7 +110,7 @@ async def collect(
                 today.rewrite(recording, lambda _: on_step())
                 audit.add(recording)
         # A run's values are its own, even where live traffic had the same ones.
-        origins = {recording.session.origin for recording in recordings} or {"live"}
+        origins = {recording.session.origin for recording in recordings} or {origin}
         if sessions or since is not None:
             async for recording in _possible_sources(tape, audit, origins):
                 today.rewrite(recording, lambda _: on_step())

@@ -10,6 +10,7 @@ from sqlalchemy import BigInteger, ColumnElement, cast, func, select
 from calltape.api.audit_jobs import Job, NarrowJob, OriginJob, Summary
 from calltape.api.recordings import TASK_PREFIX
 from calltape.api.settings import Settings, SettingsSource
+from calltape_proxy.model.records import Origin
 from calltape_proxy.tape import learned
 from calltape_proxy.tape.database import Tape
 from calltape_proxy.tape.index import storage
@@ -39,19 +40,17 @@ class AuditSummaries:
         self._open_tape = open_tape
         self._basis: tuple[Tape, str | None, Settings] | None = None
         self._by_origin: dict[str, OriginJob] = {}
-        self._narrow: dict[tuple[str | None, str | None], NarrowJob] = {}  # the last to be asked for is last
+        self._narrow: dict[tuple[Origin, str | None, str | None], NarrowJob] = {}  # the last to be asked for is last
         self._closing: set[asyncio.Task[None]] = set()
 
-    async def report(self, origin: str, reference: str | None, subject: str | None) -> Summary:
+    async def report(self, origin: Origin, reference: str | None, subject: str | None) -> Summary:
         """Return the audit of an origin's traffic, or of the session or task with a full id. Raises SetupError.
 
-        With a `subject`, it is about that one person, in live traffic.
+        With a `subject`, it is about that one person.
         """
         tape = await self._open_tape()
         settings = await asyncio.to_thread(self._source.load, secrets=False)
         settings = dataclasses.replace(settings, location=tape.location)
-        if subject is not None:
-            origin = "live"
         generation, stamp = await _stamp(tape, _condition(origin, reference))
         wait = WAIT_IF_SHORT if stamp.messages <= _SHORT else WAIT
         if self._basis != (tape, generation, settings):
@@ -65,8 +64,8 @@ class AuditSummaries:
             whole = self._by_origin[origin]
             if subject is None:
                 return await whole.summary(stamp, wait)
-        key = reference, subject
-        job = self._narrow.pop(key, None) or NarrowJob(self._source, settings, reference, subject, whole)
+        key = origin, reference, subject
+        job = self._narrow.pop(key, None) or NarrowJob(self._source, settings, origin, reference, subject, whole)
         self._narrow[key] = job
         if len(self._narrow) > _MAX_NARROW:
             self._drop(self._narrow.pop(next(iter(self._narrow))))

@@ -1,7 +1,7 @@
 """The audit of the whole tape, of a task or of a session: all its findings, the flows, or those of one person."""
 
 import asyncio
-from typing import Any, get_args
+from typing import Any, cast, get_args
 
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
@@ -46,22 +46,38 @@ async def person_search(request: Request) -> Response:
 
 
 async def person(request: Request) -> Response:
-    """Show what `calltape audit --subject` reports."""
+    """Show what `calltape audit --subject` reports for one origin's traffic, and which sessions that leaves out.
+
+    Each origin is audited apart, since a run's values are its own even where live traffic had the same ones.
+    """
     value = source_of(request).subjects.get(string_param(request, "search") or "")
     if value is None:
         return await render_page(request, "person.html", 404, problem="That search has been forgotten. Search again.")
+    origin = _origin(request)
     try:
-        values = await _audit(request, value)
+        summary = await source_of(request).audits.report(origin, None, value)
     except SetupError as error:
         return await render_page(request, "person.html", 503, problem=str(error))
-    return await render_page(request, "person.html", 200, **values)
+    unsearched = await queries.session_counts(await tape_of(request))
+    unsearched.pop(origin, None)
+    report = summary.report.as_json()
+    if unsearched and report["verdict"] == "pass":
+        report["verdict"] = "unknown"
+    return await render_page(
+        request, "person.html", 200, report=report, progress=summary, origin=origin, unsearched=unsearched
+    )
 
 
-async def _audit(request: Request, subject: str | None = None) -> dict[str, Any]:
-    """Return the template's values for the audit that the request's parameters choose."""
+def _origin(request: Request) -> Origin:
     origin = string_param(request, "origin") or "live"
     if origin not in get_args(Origin):
         raise HTTPException(400, f"The URL is not valid: 'origin' must be one of {', '.join(get_args(Origin))}.")
+    return cast("Origin", origin)
+
+
+async def _audit(request: Request) -> dict[str, Any]:
+    """Return the template's values for the audit that the request's parameters choose."""
+    origin = _origin(request)
     task_id = string_param(request, "task")
     session = task = reference = None
     if string_param(request, "session"):
@@ -73,7 +89,7 @@ async def _audit(request: Request, subject: str | None = None) -> dict[str, Any]
             raise HTTPException(404, "That task is not on this tape. It may have been pruned.")
         task = summarize(task_id, members[task_id])
         reference = f"task:{task_id}"
-    summary = await source_of(request).audits.report(origin, reference, subject)
+    summary = await source_of(request).audits.report(origin, reference, None)
     return {
         "report": summary.report.as_json(),
         "progress": summary,

@@ -49,7 +49,6 @@ class Page(Generic[T]):
 
     rows: list[T]
     before: str | int | None = None  # where the next page starts, if there is one
-    stopped: bool = False  # a search ran out of time before it had filled the page
 
 
 async def _all(tape: Tape, query: Select[Any]) -> Sequence[Row[Any]]:
@@ -68,6 +67,13 @@ async def sessions_by_id(tape: Tape, ids: Collection[str]) -> dict[str, SessionR
     """Return those of the sessions that exist, by id."""
     rows = await _all(tape, select(sessions).where(_sessions.id.in_(ids)))
     return {row.id: reader.session_record(row._asdict()) for row in rows}
+
+
+async def session_counts(tape: Tape) -> dict[str, int]:
+    """Return the number of sessions of each origin that has any."""
+    query = select(_sessions.origin, func.count().label("total")).group_by(_sessions.origin).order_by(_sessions.origin)
+    async with tape.connect() as connection:
+        return {row.origin: row.total for row in await connection.execute(query)}
 
 
 async def session_page(

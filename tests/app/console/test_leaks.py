@@ -6,6 +6,7 @@ import json
 import re
 import threading
 from pathlib import Path
+from urllib.parse import urljoin
 
 import pytest
 
@@ -205,6 +206,34 @@ async def test_one_person_is_found_by_any_of_their_values(settings, visitor, bui
     assert re.search(r"Nothing found unknown \d live sessions searched", (await visitor.settled(address)).text)
     assert (await visitor.post("/person", subject=" ")).status_code == 400
     assert "forgotten" in (await visitor.page("/person/0123", 404)).text
+
+
+@pytest.mark.parametrize("origin", ["import", "run", "playback", "eval"])
+async def test_the_search_for_one_person_counts_and_offers_the_sessions_that_it_left_out(visitor, proxy, origin):
+    async def search(value):
+        return (await visitor.post("/person", subject=value)).headers["location"]
+
+    await Talk(proxy.recorder).call("send", {"to": OTHER})
+    await proxy.recorder.commit()
+    assert "Where their data went pass" in (await visitor.settled(await search(OTHER))).text
+
+    for _ in range(2):
+        await Talk(proxy.recorder, "crm", origin=origin).call("look", data={"email": EMAIL, "town": "Quarrington"})
+    await proxy.recorder.commit()
+    assert "Where their data went unknown" in (await visitor.settled(await search(OTHER))).text
+    for value in (EMAIL, "Quarrington"):  # nothing detects the second
+        address = await search(value)
+        page = await visitor.settled(address)
+        assert "Not found in live sessions unknown" in page.text and "2 other sessions were not searched" in page.text
+        page = await visitor.settled(urljoin(address, page.link(f"2 {origin} sessions")))
+        assert f"Where their data went fail 2 {origin} sessions searched" in page.text and "crm/look" in page.text
+        assert "1 other session was not searched" in page.text and value not in page.html
+
+
+async def test_two_sessions_without_calls_are_not_shown_as_the_same(visitor, proxy):
+    first, second = [await Talk(proxy.recorder).request("ping", {}, {"result": {}}) for _ in range(2)]
+    await proxy.recorder.commit()
+    assert "Compare unknown" in (await visitor.page(f"/diff?a={first.id}&b={second.id}")).text
 
 
 async def test_flows_show_where_each_value_went_and_the_configured_entries(settings, visitor):
