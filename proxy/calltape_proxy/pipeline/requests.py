@@ -119,7 +119,8 @@ class Requests:
             if request.upload:
                 entry.flags = ("uninspected",)
             if ahead := exchange.redacted_ahead:
-                entry.redacted, entry.lessons, exchange.redacted_ahead = ahead.redacted, ahead.lessons, None
+                entry.redacted, entry.shared_body, entry.lessons = ahead.redacted, ahead.shared_body, ahead.lessons
+                exchange.redacted_ahead = None
             if part.is_reply and (asked := self._from_service.pop(part.id, None)):
                 entry.method, entry.answers, entry.call = asked.method, asked.n, asked.call
             self._recorder.message(entry)

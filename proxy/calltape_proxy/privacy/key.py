@@ -15,6 +15,8 @@ if TYPE_CHECKING:
 
 MIN_LENGTH = 16
 
+_SLICE = 1 << 18  # characters
+
 
 class Key:
     """Hashes and encrypts under one secret, which it never shows."""
@@ -38,11 +40,15 @@ class Key:
 
     def digest(self, purpose: str, data: str | bytes) -> str:
         """Return a keyed hash as 32 hex digits. Each purpose has its own, so one cannot stand in for another."""
-        start = self._hashers.get(purpose)
-        if start is None:
-            start = self._hashers[purpose] = hashlib.blake2b(key=self._root, person=purpose.encode(), digest_size=16)
-        hasher = start.copy()
-        hasher.update(data.encode("utf-8", "surrogatepass") if isinstance(data, str) else data)
+        keyed = self._hashers.get(purpose)
+        if keyed is None:
+            keyed = self._hashers[purpose] = hashlib.blake2b(key=self._root, person=purpose.encode(), digest_size=16)
+        hasher = keyed.copy()
+        if isinstance(data, str):
+            for start in range(0, len(data), _SLICE):  # other threads cannot run during one long `encode`
+                hasher.update(data[start : start + _SLICE].encode("utf-8", "surrogatepass"))
+        else:
+            hasher.update(data)
         return hasher.hexdigest()
 
     def encrypt(self, data: bytes) -> bytes:

@@ -30,6 +30,7 @@ if TYPE_CHECKING:
 LOCK_TIMEOUT = 30.0
 _MAX_IDLE_DRIVERS = 4
 _SQLITE_SCHEMA = Path(__file__).with_name("schema.sql")
+_CHECKPOINT = "PRAGMA wal_checkpoint(PASSIVE)"
 _SQLITE_TABLES = "SELECT name FROM sqlite_master WHERE type = 'table'"
 _POSTGRES_TABLES = "SELECT relname FROM pg_class WHERE relkind = 'r' AND pg_table_is_visible(oid)"
 # PostgreSQL's are lock_not_available and deadlock_detected, then undefined_table and undefined_column.
@@ -76,6 +77,7 @@ class Tape:
         self._engine: AsyncEngine | None = None
         self._file = None if absent or stand_in else location.path
         self._idle_drivers: list[SqliteDriver] = []
+        self._checkpoint: asyncio.Task[None] | None = None
         self._writing = asyncio.Lock()
         self._writers = 0  # that hold it or wait for it
         self._opening = asyncio.Lock()
@@ -168,29 +170,56 @@ class Tape:
 
     @contextlib.asynccontextmanager
     async def transaction(
-        self, locks: Collection[str] | None = None, *, timeout: float = LOCK_TIMEOUT, slow: bool = False
+        self,
+        locks: Collection[str] | None = None,
+        *,
+        timeout: float = LOCK_TIMEOUT,
+        slow: bool = False,
+        bulky: bool = False,
     ) -> AsyncIterator[Driver]:
         """Yield a driver in a write transaction. Raises TapeBusy after `timeout` seconds.
 
         It is the only one on the tape, unless it names its `locks`: then PostgreSQL runs it beside those that name
-        other locks. `slow` says that it writes much.
+        other locks. `slow` says that it writes much, and `bulky` that it writes megabytes: then the disk is synced
+        afterwards, beside the next transactions.
         """
         deadline = time.monotonic() + timeout
         await self._await_turn(deadline)
+        defers = bulky and self._file is not None and self._checkpoint is None
+        checkpoints = not defers and self._checkpoint is None
         try:
-            async with self.driver() as driver, self._committing(driver, locks, deadline, slow=slow):
+            async with (
+                self.driver() as driver,
+                self._committing(driver, locks, deadline, slow=slow, checkpoints=checkpoints),
+            ):
                 yield driver
+            if defers:
+                self._checkpoint = asyncio.create_task(self._checkpoint_aside())
         finally:
             self._end_turn()
 
+    async def _checkpoint_aside(self) -> None:
+        try:
+            with contextlib.suppress(SetupError):  # the log keeps the data, and the next write reports the cause
+                async with self.driver() as driver:
+                    await driver.run(_CHECKPOINT, slow=True)
+        finally:
+            self._checkpoint = None
+
     @contextlib.asynccontextmanager
     async def _committing(
-        self, driver: Driver, locks: Collection[str] | None, deadline: float, *, slow: bool = False
+        self,
+        driver: Driver,
+        locks: Collection[str] | None,
+        deadline: float,
+        *,
+        slow: bool = False,
+        checkpoints: bool = True,
     ) -> AsyncIterator[None]:
         try:
             await self._begin(driver, locks, deadline)
             yield
-            await driver.commit(slow=slow)
+            await driver.commit(slow=slow, checkpoints=checkpoints)
         except BaseException:
             await _roll_back(driver)
             raise
@@ -263,6 +292,8 @@ class Tape:
 
     async def disconnect(self) -> None:
         """Close the connections, so that another process can have the file to itself. More are opened on demand."""
+        if self._checkpoint:
+            await asyncio.wait([self._checkpoint])
         if self._monitor:
             async with self._opening:
                 if self._monitor.is_replaced():
@@ -291,7 +322,7 @@ class Tape:
         if self.is_sqlite:
             with contextlib.suppress(TapeBusy, TapeUnavailable):
                 async with self.driver() as driver:
-                    await driver.run("PRAGMA wal_checkpoint(PASSIVE)", slow=True)
+                    await driver.run(_CHECKPOINT, slow=True)
 
     async def _create_sqlite_tables(self) -> None:
         async with self.transaction(slow=True) as driver:

@@ -63,8 +63,8 @@ class Driver(ABC):
     async def lock(self, name: str, *, shared: bool) -> None:  # noqa: B027
         """Take one more lock, until the write ends. Under SQLite's single writer there is nothing to take."""
 
-    async def commit(self, *, slow: bool = False) -> None:
-        """Commit the transaction."""
+    async def commit(self, *, slow: bool = False, checkpoints: bool = True) -> None:
+        """Commit the transaction. Without `checkpoints`, the caller sees to copying SQLite's log into the file."""
         await self.run("COMMIT")
 
 

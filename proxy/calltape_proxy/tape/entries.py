@@ -28,6 +28,15 @@ class RedactedMessage(NamedTuple):
     layout: Json
 
 
+class SharedBody(NamedTuple):
+    """A long redacted body, as the `bodies` table takes it. `whole` is `start` and then `rest`."""
+
+    whole: str
+    start: str  # up to the end of its JSON-RPC id, which stays in the message's row
+    rest: str
+    digest: str  # of `rest`
+
+
 @dataclass(slots=True, eq=False, repr=False)
 class SessionEntry:
     """A live session."""
@@ -148,6 +157,7 @@ class MessageEntry(SensitiveStruct):
     n: int = 0
     at: float = 0
     redacted: RedactedMessage | None = None
+    shared_body: SharedBody | None = None  # made with `redacted` if that is large, so that the writer need not hash it
     lessons: int = 0  # its session's `Sharing.lessons` when it was redacted
     # For a reply that a survey found nothing to learn from: the generation of the known values before that survey.
     surveyed_in: int | None = None

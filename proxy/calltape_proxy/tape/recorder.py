@@ -57,7 +57,7 @@ class Recorder:
         self.observers: list[Callable[[Batch], None]] = []  # each is given every batch, once it is on the tape
         self._last_failure: str | None = None  # why the last batch was not written
         self._messages: list[MessageEntry] = []
-        self._redaction = redacting.RedactionQueue(on_stderr=log.write)
+        self._redaction = redacting.RedactionQueue(key, on_stderr=log.write)
         self._calls: dict[CallEntry, None] = {}  # an ordered set, as is the next
         self._sessions: dict[SessionEntry, None] = {}
         self._waiters: list[asyncio.Future[None]] = []
@@ -277,7 +277,7 @@ class Recorder:
         self._backlog -= cost
         for entry in entries:
             if entry.redacted:  # its message can be freed
-                entry.content = entry.service_view = entry.head = None
+                entry.content = entry.service_view = entry.head = entry.shared_body = None
         if failure:
             self._report_failure(failure)
             self._keep_or_drop(entries, calls, sessions)

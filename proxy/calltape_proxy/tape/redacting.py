@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
+from calltape_proxy.privacy.key import Key
 from calltape_proxy.privacy.redactor import Redacted, Redactor
 from calltape_proxy.protocols import api
 from calltape_proxy.protocols.message import UNREADABLE, Message
@@ -33,9 +34,10 @@ class RedactionQueue:
     `on_stderr` is given what a service wrote to its stderr, once that is redacted. It may be called from a thread.
     """
 
-    def __init__(self, on_stderr: Callable[[str], None]) -> None:
+    def __init__(self, key: Key, on_stderr: Callable[[str], None]) -> None:
         self.on_redacted: Callable[[MessageEntry, RedactedMessage], None] | None = None  # sees both forms
         self.defers_for: Sharing | None = None  # the sessions whose replies are left to the worker, where they can be
+        self._key = key
         self._on_stderr = on_stderr
         self._waiting: deque[MessageEntry] = deque()
         self._lock = asyncio.Lock()
@@ -90,6 +92,8 @@ class RedactionQueue:
             entry.content = _redact_stderr(entry.session, str(entry.content))
             self._on_stderr(entry.content)
         entry.redacted = redact_and_note(entry)
+        if len(entry.redacted.body.text) > OFF_LOOP_FROM:
+            entry.shared_body = rows.shared_body(self._key, entry.redacted.body.text)
         if self.on_redacted:
             self.on_redacted(entry, entry.redacted)
         return entry.redacted

@@ -11,7 +11,7 @@ from calltape_proxy.model.records import CallRecord, MessageRecord
 from calltape_proxy.privacy.key import Key
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.tape import seals
-from calltape_proxy.tape.entries import CallEntry, MessageEntry, RedactedMessage
+from calltape_proxy.tape.entries import CallEntry, MessageEntry, RedactedMessage, SharedBody
 
 Row = dict[str, Any]
 
@@ -36,6 +36,15 @@ def identity(redactor: Redactor, text: str | None) -> str | None:
     return text and storable(redactor.text(text))
 
 
+def shared_body(key: Key, body: str) -> SharedBody:
+    """Split a long body after its JSON-RPC id, and hash the rest."""
+    cut = 0
+    if body.startswith('{"id":'):
+        cut = body.find(",", 0, 200) + 1
+    rest = body[cut:]
+    return SharedBody(body, body[:cut], rest, seals.body(key, rest))
+
+
 class SharedBodies:
     """Collects the long bodies of some messages, for the `bodies` table."""
 
@@ -43,15 +52,12 @@ class SharedBodies:
         self._key = key
         self._by_digest: dict[str, str] = {}
 
-    def add(self, body: str) -> tuple[str, str]:
+    def add(self, body: str, prepared: SharedBody | None = None) -> tuple[str, str]:
         """Keep the part of a body after its JSON-RPC id. Return the part before it, and the digest of what was kept."""
-        cut = 0
-        if body.startswith('{"id":'):
-            cut = body.find(",", 0, 200) + 1
-        rest = body[cut:]
-        digest = seals.body(self._key, rest)
-        self._by_digest[digest] = rest
-        return body[:cut], digest
+        if prepared is None or prepared.whole is not body:  # it may have been redacted again since
+            prepared = shared_body(self._key, body)
+        self._by_digest[prepared.digest] = prepared.rest
+        return prepared.start, prepared.digest
 
     def rows(self) -> list[Row]:
         """Return a row for each distinct body. They are sorted, so that two writers lock them in the same order."""
@@ -71,6 +77,7 @@ def message_row(
     literal: Sequence[str],
     flags: Sequence[str],
     layout: Json,
+    prepared: SharedBody | None = None,
 ) -> Row:
     """Return a message's row, without its link in the chain. A long body is added to `shared`.
 
@@ -78,7 +85,7 @@ def message_row(
     """
     digest = None
     if len(body) >= SHARED_FROM:
-        body, digest = shared.add(body)
+        body, digest = shared.add(body, prepared)
     notes = None
     if literal or flags or layout:
         notes = json_column(_without_empty({"literal": list(literal), "flags": list(flags), "layout": layout}))
@@ -119,6 +126,7 @@ def entry_row(entry: MessageEntry, content: RedactedMessage, shared: SharedBodie
         literal=literal,
         flags=flags,
         layout=layout,
+        prepared=entry.shared_body,
     )
 
 

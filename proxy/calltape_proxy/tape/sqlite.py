@@ -85,10 +85,12 @@ class SqliteDriver(Driver):
             rows = [row for row in rows if not self._connection.execute(sql, values_of(row)).rowcount]
         await self.insert(insert, rows, slow=slow)
 
-    async def commit(self, *, slow: bool = False) -> None:
+    async def commit(self, *, slow: bool = False, checkpoints: bool = True) -> None:
         # SQLite syncs the disk in a checkpoint, and in the commit after one. So commits go to a thread in pairs.
         self._commits += 1
-        if slow or self._commits % _COMMITS_PER_CHECK < 2:
+        if not checkpoints:
+            await self.run("COMMIT", slow=slow)
+        elif slow or self._commits % _COMMITS_PER_CHECK < 2:
             await _in_thread(self._commit_and_checkpoint)
         else:
             self._connection.execute("COMMIT")

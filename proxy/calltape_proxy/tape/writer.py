@@ -31,6 +31,7 @@ _LATEST_WRITES = """
 _CHAINS = """
     SELECT id, chain FROM sessions WHERE id IN {0} UNION ALL SELECT session, chain FROM remnants WHERE session IN {0}
 """
+_BULKY_FROM = 4 << 20  # characters of one body; about what makes SQLite checkpoint its log
 _SESSIONS_LOCK = "sessions"  # over the roll, and over which sessions are in which task
 
 
@@ -106,7 +107,8 @@ class Writer:
             joining.add_keys(self._key, session, row)
         messages, bodies = self._message_rows(batch)
         slow = batch.is_large
-        async with self._tape.transaction(_locks(batch), timeout=0, slow=slow) as driver:
+        bulky = slow and any(len(row["text"]) > _BULKY_FROM for row in bodies)
+        async with self._tape.transaction(_locks(batch), timeout=0, slow=slow, bulky=bulky) as driver:
             await self._check_continuity(driver, batch)
             if batch.unpulled and not await learned.skip_to_end(driver, batch.unpulled):
                 raise NewValues

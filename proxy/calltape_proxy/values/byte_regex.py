@@ -1,5 +1,6 @@
 """RE2 over bytes: linear time on any input, and the interpreter lock is released while it runs."""
 
+import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import cached_property
 from itertools import groupby
@@ -14,6 +15,7 @@ EDGE = rb"(?:\\[nrt]|\b)"
 
 _NEVER = rb"[^\x00-\xff]"
 _BACKSLASH = ord("\\")
+_LONG = 8 << 10  # bytes
 _UNANCHORED = re2._Anchor.UNANCHORED
 
 
@@ -83,17 +85,27 @@ class PatternSet:
     def __init__(self, sources: Sequence[bytes], apart: Sequence[int] = ()) -> None:
         self._apart = list(apart)
         self._second = PatternSet([sources[index] for index in apart]) if apart else None
-        self._set = re2.Set.SearchSet(_options(utf8=False))
-        for index, source in enumerate(sources):
-            self._set.Add(_NEVER if index in apart else source)
+        self._sources = [_NEVER if index in apart else source for index, source in enumerate(sources)]
+        self._match = self._compile()
+
+    @cached_property
+    def _match_aside(self) -> Callable[[bytes], list[int]]:
+        """Searches lock an automaton while they extend it, so a thread's long one would stall the event loop's."""
+        return self._compile()
+
+    def _compile(self) -> Callable[[bytes], list[int]]:
+        patterns = re2.Set.SearchSet(_options(utf8=False))
         # RE2 reports running out of memory as no match, so one pattern always matches.
-        self._set.Add(rb"\A")
-        self._set.Compile()
-        self._match: Callable[[bytes], list[int]] = self._set._set.Match  # private, and quicker
+        for source in [*self._sources, rb"\A"]:
+            patterns.Add(source)
+        patterns.Compile()
+        match: Callable[[bytes], list[int]] = patterns._set.Match  # private, and quicker
+        return match
 
     def present(self, data: bytes) -> list[int]:
         """Return the indexes of the patterns that occur, and always one index past the last. Raises MemoryError."""
-        found = self._match(data)
+        is_aside = len(data) > _LONG and threading.current_thread() is not threading.main_thread()
+        found = self._match_aside(data) if is_aside else self._match(data)
         if not found:
             raise MemoryError("the scan ran out of memory")
         if self._second and len(others := self._second.present(data)) > 1:

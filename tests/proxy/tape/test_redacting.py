@@ -17,7 +17,10 @@ def entries(*contents):
 
 
 async def test_it_keeps_up_with_traffic_without_a_batch():
-    redacting, queued = RedactionQueue(print), entries(*({"to": f"guest{n}@example.org"} for n in range(40 * STRIDE)))
+    redacting, queued = (
+        RedactionQueue(KEY, print),
+        entries(*({"to": f"guest{n}@example.org"} for n in range(40 * STRIDE))),
+    )
     for entry in queued:
         redacting.add(entry)
         await asyncio.sleep(0)
@@ -28,7 +31,7 @@ async def test_it_keeps_up_with_traffic_without_a_batch():
 async def test_a_small_message_does_not_overtake_the_large_one_that_teaches_its_secret():
     large, *small = entries({"password": "plum-orchard-19"}, *["it is plum-orchard-19"] * 2 * STRIDE)
     large.cost = OFF_LOOP_FROM + 1
-    redacting = RedactionQueue(print)
+    redacting = RedactionQueue(KEY, print)
     for entry in (large, *small):
         redacting.add(entry)
         await asyncio.sleep(0)
@@ -43,6 +46,6 @@ def test_an_entry_does_not_print_its_content():
 def test_stderr_is_passed_on_only_once_it_is_redacted():
     shown, [entry] = [], entries("mailing guest@example.org")
     entry.kind = "stderr"
-    RedactionQueue(shown.append).redact(entry)
+    RedactionQueue(KEY, shown.append).redact(entry)
     assert len(shown) == 1
     assert shown[0].startswith("mailing [private:email:")
