@@ -35,7 +35,9 @@ def split(label: str) -> list[str]:
 
 def _spellings(role: str) -> set[str]:
     terms = FIELDS[role]
-    return {"".join(split(spelling)) for term in terms for spelling in (term, term.translate(_UMLAUTS))}
+    spellings = {"".join(split(spelling)) for term in terms for spelling in (term, term.translate(_UMLAUTS))}
+    words.cache_clear()  # it is for the labels in traffic, and thousands of terms would stay in it
+    return spellings
 
 
 # Where two lists share a term, the earlier role holds.
