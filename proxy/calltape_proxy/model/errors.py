@@ -3,6 +3,7 @@
 from typing import Literal
 
 Outcome = Literal["ok", "error", "held", "denied", "expired", "cancelled", "duplicate", "uncertain", "fault"]
+CREDENTIAL_REFUSALS = (401, 403)  # the HTTP statuses with which a service turns a caller away
 
 
 class SetupError(Exception):
@@ -19,11 +20,20 @@ class Refusal(Exception):
 
 
 class ServiceError(Exception):
-    """The service gave no usable reply. `sent` is false only when the request cannot have run."""
+    """The service gave no usable reply. `sent` is false only when the request cannot have run.
 
-    def __init__(self, text: str, *, sent: bool = True) -> None:
+    `status` is the HTTP status that came in place of a reply, if one did.
+    """
+
+    def __init__(self, text: str, *, sent: bool = True, status: int | None = None) -> None:
         super().__init__(text)
         self.sent = sent
+        self.status = status
+
+    @property
+    def refuses_credential(self) -> bool:
+        """Whether the service was up, and turned the caller away."""
+        return self.status in CREDENTIAL_REFUSALS
 
 
 def missing_extra(feature: str, extra: str) -> SetupError:

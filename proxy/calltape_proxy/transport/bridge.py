@@ -134,7 +134,7 @@ class Bridge:
         try:
             await self._post(message, reply)
         except ServiceError as error:
-            if error.sent or not (message.is_request and self._may_be_legacy and await self._try_legacy()):
+            if error.sent or not (message.is_request and self._may_be_legacy and await self._try_legacy(error)):
                 raise
             assert self._legacy
             await self._legacy.exchange(message, reply)
@@ -153,15 +153,20 @@ class Bridge:
                 await self._post_handshake(message, discard)
         except ServiceError as error:
             self._handshake = handshake
-            raise ServiceError(str(error), sent=False) from None
+            raise ServiceError(str(error), sent=False, status=error.status) from None
 
-    async def _try_legacy(self) -> bool:
+    async def _try_legacy(self, rejection: ServiceError) -> bool:
+        """Return whether the service speaks HTTP+SSE. Raises ServiceError if only its stream asks for a credential."""
         legacy = LegacyService(self._http, cookies=self._cookies)
         await legacy.open(self._link)
-        with contextlib.suppress(ServiceError):
+        try:
             await legacy.connect()
-            self._legacy = legacy
-        return self._legacy is not None
+        except ServiceError as error:
+            if error.refuses_credential and not rejection.refuses_credential:
+                raise
+            return False
+        self._legacy = legacy
+        return True
 
     def _headers_for(self, message: Message) -> dict[str, str]:
         if not rpc.is_stateless(message):

@@ -25,7 +25,8 @@ def status_error(head: Head) -> ServiceError:
     if not advice and 300 <= head.status < 400:
         advice = "That is a redirect to another origin; use that URL."
     was_rejected = 300 <= head.status < 500
-    return ServiceError(f"The service answered HTTP {head.status}. {advice}".strip(), sent=not was_rejected)
+    text = f"The service answered HTTP {head.status}. {advice}".strip()
+    return ServiceError(text, sent=not was_rejected, status=head.status)
 
 
 class LegacyService:
@@ -49,14 +50,12 @@ class LegacyService:
             self._endpoint: asyncio.Future[str] = asyncio.get_running_loop().create_future()
             self._stream = asyncio.create_task(self._listen())
         await asyncio.wait([self._endpoint], timeout=_ENDPOINT_TIMEOUT)
-        if not self._endpoint.done():
-            reason = "The service sent no endpoint event."
-        elif self._endpoint.exception():
-            reason = str(self._endpoint.exception())
-        else:
-            return
-        await self.close()
-        raise ServiceError(reason, sent=False)
+        failure: BaseException | None = ServiceError("The service sent no endpoint event.", sent=False)
+        if self._endpoint.done():
+            failure = self._endpoint.exception()
+        if failure:
+            await self.close()
+            raise failure
 
     async def exchange(self, message: Message, reply: Emit) -> None:
         await self._multiplexer.exchange(message, reply)
@@ -86,12 +85,13 @@ class LegacyService:
     async def _listen(self) -> None:
         head = Head([*self._headers, ("accept", "text/event-stream")], "GET", request_target(self._http.url))
         reason = "The service closed its event stream."
+        status = None
         try:
             await self._http.exchange(Message.parse(b"", self._cookies.added_to(head)), self._receive)
         except ServiceError as error:
-            reason = str(error)
+            reason, status = str(error), error.status
         if not self._endpoint.done():
-            self._endpoint.set_exception(ServiceError(reason))
+            self._endpoint.set_exception(ServiceError(reason, sent=False, status=status))
             return
         failed = self._multiplexer.busy
         await self._multiplexer.fail(reason)

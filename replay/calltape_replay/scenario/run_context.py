@@ -28,6 +28,7 @@ from calltape_proxy.transport.assembly import open_client
 from calltape_proxy.transport.client import Client, connect_directly
 from calltape_proxy.transport.target import Target
 from calltape_replay.browser.factory import BROWSER_PAGES
+from calltape_replay.scenario.http_statuses import StatusWatcher
 from calltape_replay.scenario.plan import REMOTE
 from calltape_replay.scenario.withholding import Withholding
 
@@ -102,6 +103,7 @@ class AccountConnection:
     session: Session
     service: Service
     withholding: Withholding | None = None
+    watcher: StatusWatcher | None = None  # on an anonymous connection
 
 
 @dataclass(repr=False, kw_only=True)
@@ -140,15 +142,17 @@ class RunContext:
         key = target.name, account, anonymous
         if key in self.connections:
             return self.connections[key]
+        target = target.without_credentials() if anonymous else target.as_account(account)
+        live = self.make_service(self.proxy, target)
+        watcher = StatusWatcher(live) if anonymous else None
         try:
             async with asyncio.timeout(self.handshake_timeout):
-                self.connections[key] = await self._connect(
-                    target.without_credentials() if anonymous else target.as_account(account)
-                )
+                self.connections[key] = await self._connect(target, live, watcher)
         except TimeoutError:
             raise ServiceError(f"The service did not finish its handshake in {self.handshake_timeout:g} s.") from None
         except ServiceError as error:
-            raise ServiceError(f"{error} {REMOTE}" if self.read_only else str(error)) from None
+            text = f"{error} {REMOTE}" if self.read_only else str(error)
+            raise ServiceError(text, status=watcher.status if watcher else error.status) from None
         return self.connections[key]
 
     async def reader(self, source: Source, directory: Path) -> Reader:
@@ -185,15 +189,14 @@ class RunContext:
         step = self.log.current_step
         await asyncio.gather(*(timeline.read(step, names, only_read=only_read) for timeline in self.timelines.values()))
 
-    async def _connect(self, target: Target) -> AccountConnection:
-        service = self.make_service(self.proxy, target)
-        withholding = Withholding(service) if self.withholds else None
+    async def _connect(self, target: Target, service: Service, watcher: StatusWatcher | None) -> AccountConnection:
+        withholding = Withholding(watcher or service) if self.withholds else None
         opening = open_client(
             self.proxy,
             target,
             pages=BROWSER_PAGES,
             label=self.label,
-            service=withholding or service,
+            service=withholding or watcher or service,
             capabilities=self.capabilities,
             answerer=self._answer_question,
         )
@@ -202,7 +205,7 @@ class RunContext:
         self.log.observe(session)
         with contextlib.suppress(ServiceError):  # its calls can still be made
             self.catalogue |= {tool["name"]: tool for tool in listed_tools({"tools": await client.tools()})}
-        return AccountConnection(client, session, service, withholding)
+        return AccountConnection(client, session, service, withholding, watcher)
 
     async def unguarded_client(self, tool: str, account: str | None) -> Client:
         """Return a client for a state source, whose calls go around the gate and the tape."""

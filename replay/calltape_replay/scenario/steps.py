@@ -6,6 +6,7 @@ import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from functools import partial
+from http import HTTPStatus
 from pathlib import Path
 
 from msgspec.structs import replace
@@ -105,7 +106,7 @@ class Script:
                 return
             raise Halt(_failure(step, f"{step.call} needs a value, but {error}.", "service")) from None
         except ServiceError as error:
-            if step.anonymous and "error" in step.outcome:
+            if step.anonymous and error.refuses_credential and "error" in step.outcome:
                 await self.context.read_state()
                 self.checks.append(Check(_check_id(step), "pass", f"{step.call} was refused without a credential."))
                 return
@@ -138,8 +139,11 @@ class Script:
         name = step.id or ""
         self.references.begin(name)
         while True:
+            watcher = connection.watcher
+            if watcher:
+                watcher.reset()
             call = await self._call(step, connection)
-            self._halt_if_not_served(step, call)
+            self._halt_if_not_served(step, call, watcher.status if watcher else None)
             if self.references.reconsider(as_recorded=self._ended_as_expected(step, call)):
                 continue
             check = self._judge(step, call)
@@ -175,7 +179,8 @@ class Script:
             self.observer.add(step.id or "", call, reply.head)
         return call
 
-    def _halt_if_not_served(self, step: Step, call: CallRecord) -> None:
+    def _halt_if_not_served(self, step: Step, call: CallRecord, http_status: int | None) -> None:
+        """`http_status` is that of the service's own response, and is given only for an anonymous step."""
         if self.context.read_only and call.rule == READ_ONLY_RULE:
             raise Halt(_failure(step, f"{step.call} was not sent. {REMOTE}", "agent"))
         if UNGUARDED in call.marks:
@@ -184,9 +189,9 @@ class Script:
         if call.outcome == "error" and _is_unreachable(call):
             result = call.returned
             detail = pointer.get(result.data, "/detail") if result.is_api else result.text
-            if step.anonymous and result.is_api:  # an API refuses with a reply of its own
-                raise Halt(Check(_check_id(step), "unknown", f"{step.call} could not be called. {detail}"))
-            raise ServiceError(detail)
+            raise ServiceError(detail, status=http_status)
+        if http_status is not None and _is_server_failure(call, http_status) and step.status is None:
+            raise ServiceError(f"The service answered HTTP {http_status}, which is no refusal.", status=http_status)
         if _had_no_approver(call) and not is_expected(step, call):
             detail = f"{step.call} was held, and denied at once: the scenario's `approvals` have no answer for it."
             raise Halt(_failure(step, detail, "agent"))
@@ -343,6 +348,13 @@ def _is_unreachable(call: CallRecord) -> bool:
     if pointer.get(call.error, "/code") == rpc.SERVICE_FAILED:
         return True
     return call.returned.status == 502 and call.returned.proxy_outcome is not None
+
+
+def _is_server_failure(call: CallRecord, http_status: int) -> bool:
+    """Return whether a status says that the service could not answer. An API's 500 is its answer, and is judged."""
+    if call.returned.is_api:
+        return http_status > HTTPStatus.INTERNAL_SERVER_ERROR
+    return http_status >= HTTPStatus.INTERNAL_SERVER_ERROR
 
 
 def _blame(call: CallRecord) -> Blame:
