@@ -127,16 +127,20 @@ def holds(value: Json, identifier: Json) -> bool:
 def effects_of(timelines: Mapping[str, Timeline], step: str, matcher: RedactingMatcher) -> list[Effect] | None:
     """Return what changed during a step, or None if a change may have gone unseen and no other was seen."""
     found: dict[tuple[str, str], Effect] = {}
-    is_observed = bool(timelines)
     for name, timeline in timelines.items():
         first, last = timeline.span(step)
         if first.problem or last.problem:
-            is_observed = False
             continue
         for change in timeline.changes(first.value, last.value):
             at, kind = _place_of(change, first.value, matcher)
             found.setdefault((name, at), Effect(name, at, kind, first.value, last.value)).changes.append(change)
-    return list(found.values()) if is_observed or found else None
+    return list(found.values()) if found or is_observed(timelines, step) else None
+
+
+def is_observed(timelines: Mapping[str, Timeline], step: str) -> bool:
+    """Return whether there is a source, and every source could be read before and after a step."""
+    readings = [reading for timeline in timelines.values() for reading in timeline.span(step)]
+    return bool(readings) and not any(reading.problem for reading in readings)
 
 
 def is_bookkeeping(effect: Effect, subjects: Collection[str]) -> bool:

@@ -15,7 +15,7 @@ from calltape_proxy.runtime.formatting import counted
 from calltape_proxy.tape import reports
 from calltape_proxy.tape.recorder import Recorder
 from calltape_replay.probe import absences, access, arguments, refusals, repeats, scripts
-from calltape_replay.probe.effects import Effect, effects_of, is_bookkeeping, logs
+from calltape_replay.probe.effects import Effect, effects_of, is_bookkeeping, is_observed, logs
 from calltape_replay.probe.journey import Call, Journey, is_refusal
 from calltape_replay.probe.report import HeldProbe, ProbeFinding, ProbeNote, ProbeReport
 from calltape_replay.probe.saving import Saver, as_yaml
@@ -298,7 +298,10 @@ class _Prober:
         if effects is None:
             return None
         subjects = call.words | self._journey.subjects
-        return [each for each in effects if each.place not in self._ambient and not is_bookkeeping(each, subjects)]
+        effects = [each for each in effects if each.place not in self._ambient and not is_bookkeeping(each, subjects)]
+        if not effects and not is_observed(run.timelines, step):  # a log that grew says nothing of an unread source
+            return None
+        return effects
 
     async def _run(self, scenario: Scenario) -> tuple[ScenarioResult, ScenarioRun | None]:
         result, run = await self._attempt(scripts.plan_of(self._journey, scenario), Guesses())

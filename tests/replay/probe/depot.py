@@ -17,6 +17,8 @@ class Depot(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}"
         self.fault = None
         self.writes = 0
+        self.hides_state_after = None  # a status: /state fails while it is that of the last call
+        self.last_status = 200
         self.lock = threading.Lock()
         self.data = {"stock": {"pen": 50_000}, "orders": {}, "payments": [], "audit_log": [], "idempotency_keys": {}}
         threading.Thread(target=self.serve_forever, args=(0.01,), daemon=True).start()
@@ -111,10 +113,16 @@ class Handler(BaseHTTPRequestHandler):
         body = json.loads(self.rfile.read(int(self.headers.get("content-length", 0))) or "{}")
         user, key = USERS.get(self.headers.get("authorization")), self.headers.get("idempotency-key")
         with self.server.lock:
-            if self.path == "/state":
+            if self.path == "/state" and self.server.last_status == self.server.hides_state_after:
+                status, reply = 503, {}
+            elif self.path == "/state":
                 status, reply = 200, self.server.data
+            elif self.path.startswith("/state/"):
+                table = self.path.removeprefix("/state/")
+                status, reply = 200, {table: self.server.data.get(table, [])}
             else:
                 status, reply = self.server.answer(self.command, self.path, user, key, body)
+                self.server.last_status = status
             raw = json.dumps(copy.deepcopy(reply)).encode()
         self.send_response(status)
         self.send_header("content-type", "application/json")

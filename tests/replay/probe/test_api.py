@@ -223,3 +223,14 @@ def test_a_service_that_is_down_has_not_refused_a_missing_credential(workspace, 
     step = {"id": "order", "call": "POST /orders", "anonymous": True, "outcome": "error"}
     path.write_text(json.dumps({"version": 2, "target": {"api": f"http://127.0.0.1:{free_port()}"}, "steps": [step]}))
     assert workspace.run(path).verdict == "unknown"
+
+
+@pytest.mark.parametrize("other", ["suppliers", "audit_log"])  # one never changes, and the other is bookkeeping
+def test_an_unreadable_source_is_not_taken_for_unchanged(depot, workspace, tmp_path, other):
+    depot.fault, depot.hides_state_after = "failed-write", 409
+    state = f"state: {{depot: {{http: /state}}, other: {{http: /state/{other}}}}}"
+    path = write(tmp_path, depot.url, state)
+    path.write_text(path.read_text().partition("  - {id: note")[0])
+    report = workspace.probe(path, only="failed-write")
+    assert (report.verdict, report.held) == ("unknown", [])
+    assert [(note.probe, note.step) for note in report.unknown] == [("failed-write", "order")]
