@@ -28,7 +28,7 @@ from calltape_replay.scenario.snapshot_verdicts import check_id
 from calltape_replay.scenario.snapshots import revising, samples, views
 from calltape_replay.scenario.snapshots.comparing import Difference, compare
 from calltape_replay.scenario.snapshots.format import STATE, UNDONE, Snapshot, pointer_of
-from calltape_replay.scenario.snapshots.learning import FIRST_RUN, Journey, learn
+from calltape_replay.scenario.snapshots.learning import Journey, learn
 from calltape_replay.scenario.snapshots.observing import Run, stored_run
 from calltape_replay.scenario.snapshots.samples import Sample
 
@@ -296,7 +296,7 @@ class Calibration:
 def _first_run_places(snapshot: Snapshot) -> list[tuple[str, str]]:
     """Return the step and the pointer of each place where the recording differed from every run."""
     rules = [(name, at, rule) for name, reply in snapshot.entries.items() for at, rule in reply.varies.items()]
-    return [(name, pointer_of(at)) for name, at, rule in rules if FIRST_RUN in rule.why]
+    return [(name, pointer_of(at)) for name, at, rule in rules if rule.first_run]
 
 
 def _creates(step: Step) -> bool:

@@ -48,6 +48,7 @@ class Judge:
     exposures: list[tuple[str, str, str]]
     driven: bool
     unjudged_kinds: Collection[str] = ()  # of detected value, which a version 1 file could not have listed
+    compares_state: bool = True  # whether the run's changes will be compared with the snapshot
 
     async def wait(self) -> None:
         """Read the state again until each check with `within` holds, or its time is up."""
@@ -127,6 +128,8 @@ class Judge:
         if any(check.state == name for check in checks):
             return None
         if name in self.scenario.snapshot.state and not reading_problem(timeline):
+            if not self.compares_state:
+                return None
             return Check(id_, "pass", "The changes are as stored.")  # the run's comparison has the last word
         problem = reading_problem(timeline)
         if problem:

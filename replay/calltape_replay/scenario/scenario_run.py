@@ -23,6 +23,7 @@ from calltape_proxy.model.records import CallRecord, Recording, timestamp
 from calltape_proxy.pipeline.proxy import Proxy
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.protocols.service import Service
+from calltape_proxy.protocols.tool_patterns import names_tool
 from calltape_proxy.tape import reader
 from calltape_proxy.tape.entries import MessageEntry
 from calltape_proxy.transport.assembly import service_for
@@ -293,6 +294,7 @@ class ScenarioRun:
             exposures=_exposures(recordings, self._plan.config) if self._needs_exposures else [],
             driven=self._options.is_driven,
             unjudged_kinds=newer_kinds(self._plan.config) if scenario.version == 1 else (),
+            compares_state=self._compares_state,
         )
         await judge.wait()
         checks = script.checks + judge.checks()
@@ -302,12 +304,17 @@ class ScenarioRun:
             checks = self._update(judge, checks)
         return with_expected_failures(checks, scenario.expect_fail)
 
+    @property
+    def _compares_state(self) -> bool:
+        """A script that stopped has not made its changes, which would only repeat its failure, if that is one."""
+        halted = self.halted
+        return halted is None or any(names_tool(pattern, "", halted.id) for pattern in self._scenario.expect_fail)
+
     async def _compare(self, observer: Observer, checks: list[Check]) -> list[Check]:
         """Return the checks with the verdicts of the snapshot."""
         await self._proxy.recorder.commit()  # so that the redactor knows all that the traffic showed
-        timelines = self._context.timelines
-        # A script that stopped has not made its changes, which would only repeat its failure.
-        readable = {name: each for name, each in timelines.items() if not (reading_problem(each) or self.halted)}
+        timelines = self._context.timelines if self._compares_state else {}
+        readable = {name: each for name, each in timelines.items() if not reading_problem(each)}
         self.observed = observer.run(readable, self._sources_with_undone_changes())
         verdicts = SnapshotVerdicts(self._scenario, self.observed, self.redactor, strict=self._options.strict)
         checks = verdicts.applied_to(checks, self.halted)

@@ -439,3 +439,25 @@ def test_a_private_value_in_base64_reaches_neither_a_draft_nor_a_snapshot(projec
     for written in (project.text, project.calibrate().text):
         assert not any(value in written for value in ("corp-mail", secret, "plum-Kettle", "555 0132"))
     assert project.run() == 0, project.said
+
+
+def test_a_halted_script_never_claims_that_the_changes_are_as_stored(project):
+    project.record(publish, state="/state").calibrate()
+    assert project.run("broken") == 1
+    assert not [check for check in project.result.checks if check.id.startswith("changes:")]
+
+    calibrated = project.text
+    project.path.write_text(calibrated + "expect_fail: ['step:post_repos']\n")
+    assert project.run("broken") == 1
+    assert [check.id.partition(":")[0] for check in project.result.problems] == ["changes"]
+    project.path.write_text(calibrated + "expect_fail: ['step:post_repos', 'changes:*']\n")
+    assert project.run("broken") == 0, project.said
+    assert "as stored" not in " ".join(check.detail for check in project.result.checks)
+
+
+def test_a_place_where_the_first_run_differs_is_known_whatever_its_reason_says(project):
+    project.record(lambda http: http.post("/topics", json={"topics": [7]})).calibrate()
+    assert "The recording differed from every run at /data/added" in project.said
+    project.path.write_text(project.text.replace("the recording had this", "only a new service has this"))
+    assert "only a new service" in project.text
+    assert "The recording differed from every run at /data/added" in project.calibrate().said

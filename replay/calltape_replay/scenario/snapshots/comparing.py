@@ -48,7 +48,7 @@ def compare(snapshot: Snapshot, run: Run) -> list[Difference]:
     differences = []
     for name, reply in snapshot.entries.items():
         if name in run.views:
-            differences += _Comparison(name, reply, run, matcher).differences(bound)
+            differences += _Comparison(name, snapshot, reply, run, matcher).differences(bound)
     return differences
 
 
@@ -56,6 +56,13 @@ def _zones(run: Run) -> frozenset[int]:
     texts = {found[0] for _, text in walk.strings(run.views) for found in _ZONED_TIME.finditer(text)}
     moments = filter(None, map(clock.read, texts))
     return frozenset(moment.zone for moment in moments if moment.zone is not None)
+
+
+def _stored_values(snapshot: Snapshot) -> Iterator[str]:
+    """Yield each string in the replies' data and in the changes of state."""
+    for reply in snapshot.entries.values():
+        for _, text in walk.strings([reply.data, reply.changes]):
+            yield text
 
 
 @dataclass
@@ -97,8 +104,9 @@ class _Place:
 class _Comparison:
     """The comparison of one reply."""
 
-    def __init__(self, name: str, reply: Reply, run: Run, matcher: Templates) -> None:
+    def __init__(self, name: str, snapshot: Snapshot, reply: Reply, run: Run, matcher: Templates) -> None:
         self._name = name
+        self._snapshot = snapshot
         self._reply = reply
         self._run = run
         self._templates = matcher
@@ -162,7 +170,12 @@ class _Comparison:
         before = views.plain_text(self._filled(stored, place, bound))
         after = views.plain_text(self._shown(place))
         before = self._with_loose_values(before, after, stored, place, bound)
-        return wording.is_reworded(before, after, self._run.sent, failed=self._failed)
+        if not wording.is_reworded(before, after, self._run.sent, failed=self._failed):
+            return False
+        is_text_of_read = self._is_line(place.stored_path[:-1]) and not self._reply.writes
+        if self._failed or is_text_of_read:  # neither confirms what the data now is
+            return True
+        return not wording.drops_value(before, after, _stored_values(self._snapshot))
 
     def _with_loose_values(self, before: str, after: str, stored: Json, place: _Place, bound: Bindings) -> str:
         """Return the stored message with the live one's value in each hole that the rest of the run left open."""

@@ -28,6 +28,7 @@ class Variation(Section, frozen=True, omit_defaults=True):
 
     like: Any = None  # a template for a string or a number, such as 'Order {{id}} at {{now}}'
     also: list[Any] = []  # other values that are accepted
+    first_run: bool = False  # `also` is what the recording had, and no later run
     any: bool = False  # any value, of any type
     optional: bool = False  # the field or row may be absent
     order: Literal["any"] | None = None  # of a list

@@ -19,7 +19,7 @@ from calltape_replay.scenario.snapshots.naming import COUNT, ROWS, Origin, Use, 
 from calltape_replay.scenario.snapshots.samples import MARK, Sample
 
 Column = Sequence[Json]  # what each sample has at one place, or MISSING
-FIRST_RUN = "the recording had this, so the first run may differ from later ones"
+_FIRST_RUN = "the recording had this, so the first run may differ from later ones"
 
 
 @dataclass(frozen=True, repr=False)
@@ -155,7 +155,8 @@ class _Learner:
         """Accept what the recording had, where the journey's own writes can explain why no later run had it."""
         is_private = OPENING in jsontext.dump_text(recorded) and not isinstance(recorded, dict | list)
         if self._journey.writes and not self._journey.starts_afresh and not is_private:
-            self._add(path, FIRST_RUN, also=[walk.map_strings(recorded, self._samples[0].unmarked, keys=True)])
+            value = walk.map_strings(recorded, self._samples[0].unmarked, keys=True)
+            self._add(path, _FIRST_RUN, also=[value], first_run=True)
 
     def _in_one_form(self, column: Column) -> Column:
         present = [item for item in column if item is not MISSING]

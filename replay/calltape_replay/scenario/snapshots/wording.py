@@ -5,7 +5,7 @@ No run can measure this, so it is decided by rules. They lean towards calling a 
 
 import re
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from calltape_oracles.inference import names
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
@@ -127,6 +127,13 @@ def is_reworded(before: str, after: str, sent: Collection[str], *, failed: bool)
     if old != new and Counter(old) == Counter(new) and _swaps_names(old, new, {*old_names, *sent}):
         return False
     return failed or _reports_same_outcome(before, after)
+
+
+def drops_value(before: str, after: str, values: Iterable[str]) -> bool:
+    """Return whether a message no longer has a word that is one of these values, such as a status."""
+    lost = set(_words(before.lower())) - set(_words(after.lower()))
+    lost.discard(before.lower())  # a message of one word is itself among the values
+    return any(len(value) > 2 and value.lower() in lost for value in values)
 
 
 def _count_repeats(message: str) -> int:

@@ -129,6 +129,35 @@ def test_a_confirmation_may_be_reworded_only(after, expected):
     assert verdict("Sent 20 from Ann to Bob for rent", after, step="do", sent={"rent"}) == expected
 
 
+@pytest.mark.parametrize(
+    ("after", "expected"),
+    [("Order 7 delivered", "fail"), ("Order 7 is on its way", "fail"), ("Shipped order 7 for you.", "note")],
+)
+def test_a_confirmation_keeps_a_word_that_is_a_stored_value(after, expected):
+    simulation = Simulation(lambda number, now: {"do": "Order 7 shipped", "read": {"status": "SHIPPED"}})
+    assert simulation.verdict(lambda replies: replies.update(do=after)) == expected
+    before = {"status": "shipped", "message": "Order 7 shipped"}
+    assert verdict(before, before | {"message": after}, step="do") == expected
+
+
+@pytest.mark.parametrize(
+    ("step", "before", "after"),
+    [
+        ("do", ValueError("It is shipped by now"), ValueError("It has left by now")),
+        ("list", "All shipped orders:\n- 7", "All past orders:\n- 7"),
+        ("do", {"message": "Done"}, {"message": "It is saved"}),
+    ],
+)
+def test_a_stored_value_does_not_bind_an_error_a_heading_or_itself(step, before, after):
+    simulation = Simulation(lambda number, now: {step: before, "read": {"status": "shipped"}})
+    assert simulation.verdict(lambda replies: replies.update({step: after})) == "note"
+
+
+def test_a_word_that_only_the_message_holds_can_change_as_a_rewording():
+    assert verdict("Order 7 shipped", "Order 7 delivered", step="do") == "note"
+    assert verdict("Order 7 shipped", "Order 7 cancelled", step="do") == "fail"
+
+
 def test_a_message_with_a_new_id_may_be_reworded():
     def journey(number, now):
         return {"do": f"Created order {number + 7}", "read": {"id": number + 7}}
