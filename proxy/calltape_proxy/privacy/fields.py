@@ -36,6 +36,7 @@ _GROUPS = lazy_compile(rb"\+?\(?[0-9]++(?:[ ().-]{1,2}[0-9]++)*+")
 _COOKIES = lazy_compile(rb"[^\x00-\x1f\"'\\]++")
 _COOKIE_PAIR = lazy_compile(rb"[^\s=()]+=(?!>)")
 SCHEME = lazy_compile(rb"(?i:bearer|basic|token|apikey|negotiate) ++")
+_ANY_SCHEME = lazy_compile(rb"[A-Za-z][A-Za-z-]{1,19} (?=[\w.~+/-]{16})(?=[\w.~+/-]{0,64}[0-9])")
 _CODE = lazy_compile(rb"[$<{*%\[(=/~]|.*[(\[]|[A-Za-z]+(?:\{|\)|=%|::)|-\$|[A-Za-z_]+(?:\.[A-Za-z_]+)+(?:$|/)")
 _WHOLE_WORD = lazy_compile(rb"[^\x00-\x20\"'\\,;<>]++")
 _NOT_VALUES = frozenset(
@@ -224,6 +225,8 @@ def _unquoted_value(data: bytes, at: int, name: str, kind: str, *, is_assignment
         if found and _COOKIE_PAIR.match(found[0]):
             return found.span()
     scheme = SCHEME.match(data, at)
+    if not scheme and lowered.endswith("authorization"):
+        scheme = _ANY_SCHEME.match(data, at)
     start = scheme.end() if scheme else at
     word = _WHOLE_WORD.match(data, start, start + _MAX_GENERATED)
     if (

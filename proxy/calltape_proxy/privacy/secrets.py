@@ -32,7 +32,7 @@ _FIELD_BEFORE = lazy_compile(rb"([A-Za-z_]{1,40})\\*\": ?\\*\"\Z")
 _BASE64_BEFORE = lazy_compile(rb"[A-Za-z0-9+/]{24}[+/]\Z")
 
 _SEPARATOR = rb"""(?:[\\"'`*]* *(?:[:=]|=>|\xef\xbc\x9a) *| +(?:is |was )?)[\\"'`*]*"""
-_KEY_WORD = rb"(?i:key|pat|token|secret|credential)"
+_KEY_WORD = rb"(?i:key|pat|token|secret|credential|password)"
 KEYED_HINT = _KEY_WORD + _SEPARATOR + rb"[\w+/-]{12}"
 _KEYED = LazyPattern(_KEY_WORD + _SEPARATOR + rb"[\w+/.~-]{16,}=*")
 _KEYED_PARTS = lazy_compile(rb"%b(%b)(.+)" % (_KEY_WORD, _SEPARATOR))
