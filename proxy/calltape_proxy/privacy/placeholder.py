@@ -3,7 +3,6 @@
 import re
 
 from calltape_proxy.config.redaction import BUILTIN_KINDS, NAME_PATTERN
-from calltape_proxy.privacy.stand_ins import stand_in as stand_in
 
 PLACEHOLDER = re.compile(rf"\[private:({NAME_PATTERN})(?::([0-9a-f]{{16}}))?\]")
 PLACEHOLDER_BYTES = re.compile(PLACEHOLDER.pattern.encode())

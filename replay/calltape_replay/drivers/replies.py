@@ -19,8 +19,9 @@ from calltape_proxy.config.typed import convert
 from calltape_proxy.model import catalogue, jsontext
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.jsontext import Json
-from calltape_proxy.privacy.placeholder import PLACEHOLDER, stand_in
+from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.privacy.redactor import Redactor
+from calltape_proxy.privacy.stand_ins import stand_in
 from calltape_proxy.values import walk
 from calltape_replay.drivers.conversation import Prompt, ProviderError, Reply, ToolOutput, ToolUse, UserMessage
 

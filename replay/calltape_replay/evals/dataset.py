@@ -20,7 +20,8 @@ from calltape_proxy.model import jsontext
 from calltape_proxy.model.catalogue import digest
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.model.jsontext import Json
-from calltape_proxy.privacy.placeholder import PLACEHOLDER, stand_in
+from calltape_proxy.privacy.placeholder import PLACEHOLDER
+from calltape_proxy.privacy.stand_ins import stand_in
 from calltape_proxy.values import pointer
 from calltape_replay.drivers.conversation import Turn, UserMessage
 from calltape_replay.evals import history

@@ -9,8 +9,9 @@ from typing import Self
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.privacy.limits import worth_learning
-from calltape_proxy.privacy.placeholder import KINDS, OPENING, PLACEHOLDER, kind_of, named, stand_in
+from calltape_proxy.privacy.placeholder import KINDS, OPENING, PLACEHOLDER, kind_of, named
 from calltape_proxy.privacy.redactor import Redactor
+from calltape_proxy.privacy.stand_ins import stand_in
 from calltape_proxy.values import match
 from calltape_proxy.values.pointer import MISSING
 from calltape_replay.playback.binder import Binder

@@ -14,7 +14,8 @@ import pytest
 from calltape_proxy.config.redaction import VERSION_1_KINDS
 from calltape_proxy.config.schema import Private
 from calltape_proxy.model.errors import Refusal
-from calltape_proxy.privacy.placeholder import PLACEHOLDER, stand_in
+from calltape_proxy.privacy.placeholder import PLACEHOLDER
+from calltape_proxy.privacy.stand_ins import stand_in
 from tests.proxy.privacy.helpers import boundary, call, clean, redactor
 
 SEEDS = range(int(os.environ.get("PRIVACY_SEEDS", "8")))

@@ -16,8 +16,8 @@ from calltape_proxy.config.schema import Account, Config, ServiceConfig
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.errors import SetupError
 from calltape_proxy.privacy import known
-from calltape_proxy.privacy.placeholder import stand_in
 from calltape_proxy.privacy.redactor import Redacted, Redactor
+from calltape_proxy.privacy.stand_ins import stand_in
 from tests.bench import detection, scan
 from tests.proxy.privacy.helpers import KEY, call, clean, configure, redactor, reply, result, shape
 
