@@ -9,6 +9,7 @@ from calltape_proxy.config.schema import Flow
 from calltape_proxy.gate import flows
 from calltape_proxy.gate.matching import request_from_name
 from calltape_proxy.model.records import SessionRecord
+from calltape_proxy.model.service_names import port_of
 from calltape_proxy.privacy import origins
 from calltape_proxy.privacy.placeholder import kind_of
 from calltape_proxy.tape.scratch import Map, Scratch, Set
@@ -22,8 +23,8 @@ class _History(NamedTuple):
     """Where one value has been shown, in time order, as the ids of sightings."""
 
     shown: dict[str, int]  # by service
-    # As flows see it: echoes and hidden values count too. By service and tool, with whether it was an echo.
-    sources: dict[tuple[str, str], tuple[int, bool]]
+    # As flows see it: echoes and hidden values count too. By service, port and tool, and whether it was an echo.
+    sources: dict[tuple[str, str | None, str], tuple[int, bool]]
 
 
 class Memory:
@@ -36,6 +37,8 @@ class Memory:
         self._whole_tasks = whole_tasks
         self._flows = entries
         self._histories = Map[str, _History](scratch)
+        # By task, host and value. Between tasks, another port is as likely to be the same service, started again.
+        self._shown_at_ports = Map[tuple[str, str, str], dict[str, int]](scratch)
         self._sent = Set[tuple[str, str, str]](scratch)
         self._brought = Set[tuple[str, str]](scratch)
         self._prompted = Set[tuple[str, str]](scratch)
@@ -63,7 +66,7 @@ class Memory:
 
     def is_stranger(self, seen: Sighting) -> bool:
         """Return whether a value on its way to a service is one that no other service has shown."""
-        return all(service == seen.session.service for service, _ in self._history(identity(seen.value)).sources)
+        return all(service == seen.session.service for service, _, _ in self._history(identity(seen.value)).sources)
 
     def _history(self, value: str) -> _History:
         return self._histories.get(value) or _History({}, {})
@@ -75,14 +78,19 @@ class Memory:
         return session.label or session.id
 
     def _to_agent(self, seen: Sighting, value: str, agent: str, history: _History) -> Outcome:
-        service = seen.session.service
+        service, port = seen.session.service, _port(seen.session)
         is_echo = (agent, service, value) in self._sent
         outcome = seen.outcome or ("echoed" if is_echo else "exposed")
         size = len(history.shown) + len(history.sources)
         if not seen.is_cut:
-            history.sources.setdefault((service, seen.tool), (seen.id, is_echo))
+            history.sources.setdefault((service, port, seen.tool), (seen.id, is_echo))
         if outcome == "exposed":
             history.shown.setdefault(service, seen.id)
+            if port is not None:
+                key = seen.session.task_id, service, value
+                by_port = self._shown_at_ports.get(key) or {}
+                if port not in by_port:
+                    self._shown_at_ports[key] = {**by_port, port: seen.id}
         if len(history.shown) + len(history.sources) > size:
             self._histories[value] = history
         return outcome
@@ -101,27 +109,42 @@ class Memory:
             return by_flows
         if source is None:
             self._brought.add((agent, value))
-        # A service that has shown the value itself learns nothing by being sent it.
-        if source is None or service in history.shown or (agent, value) in self._brought:
+        if source is None or (agent, value) in self._brought:
             return "sent", None
-        return "exposed", source
+        # A service that has shown the value itself learns nothing by being sent it.
+        if service in history.shown:
+            source = self._at_other_port(seen.session, value)
+        return "exposed" if source else "sent", source
+
+    def _at_other_port(self, session: SessionRecord, value: str) -> Sighting | None:
+        """Return where a task saw a value on this session's host, if that was only ever at other ports."""
+        port = _port(session)
+        if port is None:
+            return None
+        by_port = self._shown_at_ports.get((session.task_id, session.service, value))
+        if not by_port or port in by_port:
+            return None
+        return self._recall(next(iter(by_port.values())))
 
     def _by_flows(self, seen: Sighting, history: _History) -> Judgement | None:
         """Return what today's flows make of a value on its way to a service, or None if no entry decides."""
         if not self._flows or not history.sources:
             return None
         sightings = {}
-        for (service, tool), (sighting_id, is_echo) in history.sources.items():
+        for (service, port, tool), (sighting_id, is_echo) in history.sources.items():
             shown = self._recall(sighting_id)
-            sightings[origins.Source(kind_of(shown.value), service, tool, shown.session.id, shown.call, is_echo)] = (
-                shown
-            )
+            kind = kind_of(shown.value)
+            sightings[origins.Source(kind, service, tool, shown.session.id, shown.call, is_echo, port=port)] = shown
         path = tuple(0 if step == pointer.WILDCARD else step for step in pointer.split(seen.path))
         request = request_from_name(seen.session.service, seen.tool)
-        judged = flows.crossings(self._flows, request, path, list(sightings))
+        judged = flows.crossings(self._flows, request, _port(seen.session), path, list(sightings))
         stopped = flows.strictest(judged)
         if stopped and (stopped[0].action == "deny" or not seen.was_approved):
             return "exposed", sightings[stopped[0].source]
         if flows.is_permitted(judged):
             return "sent", sightings[judged[0].source]
         return None
+
+
+def _port(session: SessionRecord) -> str | None:
+    return port_of(session.service, session.target)

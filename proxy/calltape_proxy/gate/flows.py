@@ -48,15 +48,22 @@ class Crossing(NamedTuple):
 
 
 def crossings(
-    flows: Sequence[Flow], request: CallRequest, path: pointer.Path | None, sources: Sequence[Source]
+    flows: Sequence[Flow], request: CallRequest, port: str | None, path: pointer.Path | None, sources: Sequence[Source]
 ) -> list[Crossing]:
-    """Judge a value at one place in a request, once for each other service's tool that it came from."""
-    return [_judge(flows, request, path, source) for source in origins(sources, request.service)]
+    """Judge a value at one place in a request, once for each other service's tool that it came from.
+
+    `port` is that of the request's service, as `Source` has it.
+    """
+    return [_judge(flows, request, path, source) for source in origins(sources, request.service, port)]
 
 
-def stopped_values(flows: Sequence[Flow], request: CallRequest, traced: Iterable[Traced]) -> list[Crossing]:
+def stopped_values(
+    flows: Sequence[Flow], request: CallRequest, port: str | None, traced: Iterable[Traced]
+) -> list[Crossing]:
     """Return the `strictest` of the crossings of all the values in a request."""
-    return strictest(crossing for path, sources in traced for crossing in crossings(flows, request, path, sources))
+    return strictest(
+        crossing for path, sources in traced for crossing in crossings(flows, request, port, path, sources)
+    )
 
 
 def strictest(judged: Iterable[Crossing]) -> list[Crossing]:

@@ -9,6 +9,7 @@ from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import Recording
 from calltape_proxy.model.request import CallRequest
+from calltape_proxy.model.service_names import port_of
 from calltape_proxy.privacy.origins import Source
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.values import walk
@@ -25,7 +26,7 @@ class RecordedFlows:
             for at, digest, source in sorted(found, key=lambda showing: showing[0]):
                 self._shown.setdefault(digest, []).append((at, source))
 
-    def apply(self, decision: Decision, request: CallRequest, now: float) -> Decision:
+    def apply(self, decision: Decision, request: CallRequest, port: str | None, now: float) -> Decision:
         """Return the stricter of the rules' decision on a call and the flows'."""
         if not self._shown or decision.action in ("deny", "hide"):
             return decision
@@ -34,7 +35,7 @@ class RecordedFlows:
             for path, text in walk.strings(request.arguments, keys=True)
             for digest in detected(text)
         ]
-        stopped = flows.stopped_values(self._flows, request, traced)
+        stopped = flows.stopped_values(self._flows, request, port, traced)
         if not stopped:
             return decision
         return Decision(stopped[0].action, stopped[0].rule, flows.explain(self._flows, stopped))
@@ -53,6 +54,7 @@ def _showings(recording: Recording) -> Iterator[tuple[float, str, Source]]:
     if session.protocol == "model":
         return
     calls = {call.seq: call for call in recording.calls}
+    port = port_of(session.service, session.target)
     sent: set[str] = set()
     for message in recording.messages:
         call = calls.get(message.call or 0)
@@ -63,4 +65,5 @@ def _showings(recording: Recording) -> Iterator[tuple[float, str, Source]]:
         elif message.direction == "to-agent":
             tool = call.name if call else message.method or f"({message.kind})"
             for digest, kind in detected([message.body, message.head]).items():
-                yield message.at, digest, Source(kind, session.service, tool, session.id, message.call, digest in sent)
+                source = Source(kind, session.service, tool, session.id, message.call, digest in sent, port=port)
+                yield message.at, digest, source

@@ -252,7 +252,7 @@ class Steps:
         """Refuse the call, or ask for an approval, if it holds another service's value that may not simply go here."""
         call, config = admission.call, self._policy.config
         await self.trace(admission)  # a flow may have been added while the call waited
-        stopped = flows.stopped_values(config.flows, call.requested, admission.traced or ())
+        stopped = flows.stopped_values(config.flows, call.requested, self._session.entry.port, admission.traced or ())
         if not stopped:
             return
         if config.report_only:
@@ -280,7 +280,7 @@ class Steps:
         if not self._flows.guards_destination or message.method in SETUP_METHODS:
             return
         request = CallRequest(session.service, message.method or "(reply)")
-        stopped = flows.stopped_values(config.flows, request, await self._flows.trace(message))
+        stopped = flows.stopped_values(config.flows, request, session.entry.port, await self._flows.trace(message))
         if stopped and config.report_only:
             session.note(f"{request.name}: would-deny by {stopped[0].rule}.", aloud=False)
         elif stopped:

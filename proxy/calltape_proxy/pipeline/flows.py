@@ -238,7 +238,7 @@ class FlowGuard:
 
         def resolve(placeholder: str, path: pointer.Path) -> str | None:
             digest = digest_of(placeholder) or ""
-            judged = flows.crossings(config.flows, request, path, sources.get(digest, []))
+            judged = flows.crossings(config.flows, request, self._session.entry.port, path, sources.get(digest, []))
             return values.get(digest) if flows.is_permitted(judged) else None
 
         return resolve

@@ -16,6 +16,11 @@ class Source(Struct, frozen=True, array_like=True):
     seq: int | None = None  # of the call
     is_echo: bool = False  # the agent had sent the value to this service first
     shown_at: float | None = None  # set only in a stand-in
+    port: str | None = None  # of a service that is named by its host, where each port is another service
+
+    def is_from(self, service: str, port: str | None) -> bool:
+        """Return whether this is a message of that service."""
+        return self.service == service and (port is None or self.port in (None, port))
 
     @property
     def is_stand_in(self) -> bool:
@@ -33,14 +38,14 @@ def digest_of(placeholder: str) -> str | None:
     return parts[2] if len(parts) == 3 else None
 
 
-def origins(sources: Sequence[Source], destination: str) -> list[Source]:
+def origins(sources: Sequence[Source], destination: str, port: str | None) -> list[Source]:
     """Return the sources that count for a value on its way to a service. `sources` are in time order.
 
     A service that only repeats what it was sent is no origin of a value that another service had shown before.
     """
     found: dict[tuple[str, str], Source] = {}
     for source in sources:
-        is_passed_on = source.is_echo and source.service != sources[0].service
-        if source.service != destination and not is_passed_on:
+        is_passed_on = source.is_echo and not source.is_from(sources[0].service, sources[0].port)
+        if not (source.is_from(destination, port) or is_passed_on):
             found.setdefault((source.service, source.tool), source)
     return list(found.values())

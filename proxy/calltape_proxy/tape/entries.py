@@ -10,6 +10,7 @@ from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import Approval, Delivery, Direction, Origin, SessionProtocol
 from calltape_proxy.model.request import ToolClass
 from calltape_proxy.model.sensitive import SensitiveStruct
+from calltape_proxy.model.service_names import port_of
 from calltape_proxy.model.tasks import Membership
 from calltape_proxy.plugins.kinds import Listener
 from calltape_proxy.privacy.redactor import LineRedactor, Redacted, Redactor
@@ -71,6 +72,11 @@ class SessionEntry:
     stored_messages: int = 0
     chain: str = ""
     lost: int = 0  # messages that could not be written, and that no gap has reported yet
+
+    @property
+    def port(self) -> str | None:
+        """The service's port, if it is named by its host."""
+        return port_of(self.service, self.target) if isinstance(self.target, str) else None
 
 
 @dataclass(slots=True)

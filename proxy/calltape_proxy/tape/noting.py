@@ -50,8 +50,8 @@ def note_shown(sharing: Sharing, entry: MessageEntry, values: Iterable[tuple[str
 def _place_of(entry: MessageEntry) -> Place:
     session, call = entry.session, entry.call
     if call:
-        return Place(session.service, call.name, session.id, call.seq, entry.n)
-    return Place(session.service, entry.method or f"({entry.kind})", session.id, None, entry.n)
+        return Place(session.service, call.name, session.id, call.seq, entry.n, session.port)
+    return Place(session.service, entry.method or f"({entry.kind})", session.id, None, entry.n, session.port)
 
 
 def _reaches_agent(entry: MessageEntry) -> bool:

@@ -42,6 +42,7 @@ class Place(NamedTuple):
     session: str
     seq: int | None
     n: int  # its number in the session
+    port: str | None
 
 
 class Note(SensitiveStruct):
@@ -147,7 +148,9 @@ class Sharing:
             if is_noted or len(self._unsaved) >= _MAX_UNSAVED:
                 return
             is_echo = self._sent.get((place.session, digest), math.inf) < place.n
-            source = Source(kind_of(placeholder), place.service, place.tool, place.session, place.seq, is_echo)
+            source = Source(
+                kind_of(placeholder), place.service, place.tool, place.session, place.seq, is_echo, port=place.port
+            )
             note = self._unsaved[key] = Note(digest, source, self.scope, is_shown, value, keeps_copy and bool(value))
             self._unsaved_copies += note.has_copy
         if value and source.kind in VERSION_2_KINDS:

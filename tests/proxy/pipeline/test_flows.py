@@ -65,7 +65,7 @@ def sent(talk):
 )
 def test_the_first_match_decides_and_doubt_never_allows(flow, path, action):
     source = Source("email", "crm", "get_customer", "s1", 1)
-    [crossing] = flows.crossings([flow, Flow(action="ask")], CallRequest("mail", "send"), path, [source])
+    [crossing] = flows.crossings([flow, Flow(action="ask")], CallRequest("mail", "send"), None, path, [source])
     assert crossing.action == action
 
 
