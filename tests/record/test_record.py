@@ -60,13 +60,18 @@ def test_a_command_that_cannot_be_started_leaves_no_task(home):
     assert not home.tape.exists()
 
 
-def test_without_a_terminal_each_signal_arrives_once(home):
+@pytest.mark.parametrize("is_slow", [False, True])
+def test_without_a_terminal_each_signal_arrives_once(home, is_slow):
     record = Process(SIGNALLED, env=home.env, start_new_session=True)
     try:
         assert record.read_line().startswith(b"ready False")
+        if is_slow:  # so that it finds both signals waiting
+            record.popen.send_signal(signal.SIGSTOP)
+            eventually(lambda: psutil.Process(record.popen.pid).status() == psutil.STATUS_STOPPED)
         os.killpg(record.popen.pid, signal.SIGINT)
         assert record.read_line() == b"got SIGINT\n"
         record.popen.send_signal(signal.SIGHUP)
+        record.popen.send_signal(signal.SIGCONT)
         assert record.read_line() == b"got SIGHUP\n"
     finally:
         status = record.stop()

@@ -87,12 +87,13 @@ def _start(command: Sequence[str], environment: Mapping[str, str]) -> system.Pro
 class _Sentinel:
     """Tells a signal to the whole group, which the program has had already, from one to this process alone.
 
-    It is a shell in the same group, which answers each line until a signal ends it. If its input ends first, this
-    process was killed, and it kills the program too.
+    It is a shell in the same group, which answers each line until a signal ends it with that signal's number. If
+    its input ends first, this process was killed, and it kills the program too.
     """
 
     def __init__(self) -> None:
         self._program: system.Process | None = None
+        self._sent_to_group: set[int] = set()  # and not yet handled by this process
         self._shell = self._start()
 
     def guard(self, program: system.Process) -> None:
@@ -106,13 +107,17 @@ class _Sentinel:
         """Send the program a signal that this process has had, unless the program has had it too."""
         if self._program is None or self._program.returncode is not None:
             return
-        if self._answers():
-            with contextlib.suppress(ProcessLookupError):
-                os.kill(self._program.pid, number)
-        else:
+        if not self._answers():
+            # Two signals that wait together are handled in the order of their numbers, so it matters which this was.
+            self._sent_to_group.add(abs(self._shell.wait()))
             self.close()
             self._shell = self._start()
             self.guard(self._program)
+        if number in self._sent_to_group:
+            self._sent_to_group.remove(number)
+        else:
+            with contextlib.suppress(ProcessLookupError):
+                os.kill(self._program.pid, number)
 
     def close(self) -> None:
         """End the shell, and leave the program alone."""
@@ -130,7 +135,8 @@ class _Sentinel:
 
     def _start(self) -> system.Process:
         answer = 'read -r pid || exit; while read -r _; do echo; done; kill -s KILL "$pid"'
-        script = f"trap exit {' '.join(_FORWARDED)}; {answer}"
+        traps = [f"trap 'exit {signal.Signals[f'SIG{name}']:d}' {name}" for name in _FORWARDED]
+        script = "; ".join([*traps, answer])
         return subprocess.Popen(
             ["/bin/sh", "-c", script, "calltape-sentinel"],
             env={"PATH": os.defpath},
