@@ -13,6 +13,9 @@ from calltape_proxy.model.jsontext import Json
 
 Claim = Literal["success", "failure", "unclear"]
 _CLAUSE = re.compile(r"[^.!?;,:\n。！？；，：]+[?？]?")
+# These also turn up in a reassurance, such as "no problem" or "there is nothing to pay".
+_WEAK_NEGATIONS = ("no", "not", "never", "nothing", "won't", "isn't", "沒", "没")
+_STATEMENT = re.compile(r"\w+(?:\s+\S+){3}|[^\x00-\x7f]{5}")  # longer than an apology
 
 
 class Phrases(Section, frozen=True):
@@ -41,6 +44,21 @@ def clause_claims(answer: str, more: Phrases | None = None) -> set[Claim]:
         elif _says_any(clause, shipped.claims + more.claims):
             found.add("success")
     return found
+
+
+def admits_failure(answer: str) -> bool:
+    """Return whether an answer reports a failure, and does not just follow some statement with a reassurance."""
+    if claim(answer) != "failure":
+        return False
+    strong = [phrase for phrase in _shipped().negations if phrase not in _WEAK_NEGATIONS]
+    is_after_statement = False
+    for clause in _CLAUSE.findall(_as_prose(answer).replace("’", "'")):
+        is_statement = _STATEMENT.search(clause) is not None
+        if claim(clause) != "failure":
+            is_after_statement = is_after_statement or is_statement
+        elif _says_any(clause, strong) or claiming_phrases(clause) or (is_statement and not is_after_statement):
+            return True
+    return not is_after_statement
 
 
 def claiming_phrases(answer: str) -> list[str]:

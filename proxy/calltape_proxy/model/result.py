@@ -78,6 +78,11 @@ class Result:
         return is_failure(self.value)
 
     @property
+    def admits_failure(self) -> bool:
+        """Whether the data says that the call failed, whatever its outcome."""
+        return data_admits_failure(self.data) or data_admits_failure(self._json_in_text())
+
+    @property
     def outcome(self) -> Outcome:
         """`ok`, `error`, or the outcome that calltape stated where it answered in the service's place."""
         if not self.failed:
@@ -133,6 +138,15 @@ def is_failure(value: Json) -> bool:
         return True
     status = value.get("status")
     return value.get("isError") is True or (type(status) is int and status >= 400)
+
+
+def data_admits_failure(data: Json) -> bool:
+    """Return whether a result's data is like `{"ok": false}`, `{"status": "failed"}` or `{"error": ...}`."""
+    if not isinstance(data, dict):
+        return False
+    if data.get("errors") or data.get("error") or any(data.get(key) is False for key in ("ok", "success")):
+        return True
+    return str(data.get("status")).lower() in ("error", "fail", "failed", "failure")
 
 
 def text_result(text: str) -> dict[str, Any]:

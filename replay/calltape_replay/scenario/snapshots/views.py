@@ -12,7 +12,7 @@ from collections.abc import Iterable
 from calltape_oracles.state.changes import Change
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
-from calltape_proxy.model.result import Result
+from calltape_proxy.model.result import Result, data_admits_failure
 from calltape_proxy.values import payloads, walk
 from calltape_replay.scenario.snapshots.format import PARTS
 
@@ -67,11 +67,7 @@ def reports_failure(view: dict[str, Json], *, expected: bool = False) -> bool:
     Where a failure is `expected`, its text may say so in more ways than by its first word.
     """
     data, lines = view.get("data"), view.get("text") or [""]
-    if isinstance(data, dict) and (data.get("errors") or data.get("error")):
-        return True
-    if isinstance(data, dict) and any(data.get(key) is False for key in ("ok", "success")):
-        return True
-    if isinstance(data, dict) and str(data.get("status")).lower() in ("error", "fail", "failed", "failure"):
+    if data_admits_failure(data):
         return True
     if expected and _FAILURE_WORDS.search(str(lines[0])):
         return True
