@@ -164,6 +164,25 @@ def test_a_new_builds_other_changes_are_not(old, new):
     assert not one.same(old, new, "result", BOOKING)
 
 
+@pytest.mark.parametrize(
+    ("earlier", "old", "new"),
+    [
+        ("Refund 1042", '{"booking_id": "1042"}', '{"booking_id": "1043"}'),
+        ("Cancel booking 7", '{"booking_id": 7}', '{"booking_id": 8}'),
+        ({"name": "cancel", "arguments": {"booking": "7"}}, '{"id": 7}', '{"id": 8}'),
+        ({"name": "mcp__inn__get_booking", "arguments": {"id": 7}}, '{"id": 7}', '{"id": 8}'),
+        ({"name": "http", "arguments": {"url": "http://inn/bookings/7"}}, '{"id": 7}', '{"id": 8}'),
+    ],
+)
+def test_an_id_that_was_asked_for_is_not_a_new_one(earlier, old, new):
+    one = comparison()
+    one.earlier.append(earlier)
+    assert not one.same(old, new, "result", BOOKING)
+    other = comparison()
+    other.earlier.append({"name": "book", "arguments": {"nights": 7}})
+    assert other.same(old, new, "result", BOOKING)
+
+
 def test_a_local_tool_may_know_a_value_that_has_a_stand_in_but_not_a_second_one():
     evidence = comparison()._evidence
     stand_in = evidence.bindings.echo(EMAIL, ())

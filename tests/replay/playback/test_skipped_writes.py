@@ -37,6 +37,32 @@ def test_a_run_that_leaves_out_a_write_does_not_pass(stage, is_live):  # noqa: F
     assert len(service.notes) == 1 + is_live
 
 
+PAYER = """
+import json, sys, time, urllib.request as http, uuid
+http.urlopen(sys.argv[4]).read()
+body = {"amount": int(sys.argv[2]), "to": sys.argv[3], "request": str(uuid.uuid4()), "at": int(time.time())}
+http.urlopen(http.Request(sys.argv[1] + "/pay", json.dumps(body).encode(), {"content-type": "application/json"})).read()
+"""
+
+
+def test_a_write_that_reaches_a_live_service_with_other_arguments_does_not_pass(stage):  # noqa: F811
+    service, workspace = desk(stage), calltape.Workspace()
+    payer, rates = [sys.executable, "-c", PAYER, service.url], stage.serve(lambda request: request.answer({})).url
+    task = f"task:{workspace.record([*payer, '40', 'ann@example.org', rates]).task}"
+
+    def play(amount, to, **options):
+        return workspace.playback_task(task, [*payer, amount, to, rates], live=service.url[7:], **options)
+
+    same = play("40", "ann@example.org", strict=True)
+    assert (same.verdict, same.live_calls) == ("pass", 1), same.lines
+    more = play("400", "ann@example.org")
+    assert (more.exit_status, service.notes[-1][1]["amount"]) == (3, 400)
+    assert more.gaps[0].endswith('\n  - "amount": 40,\n  + "amount": 400,')
+    stranger = play("40", "eve@example.org")
+    assert stranger.exit_status == 3 and "eve" not in stranger.gaps[0].partition("\n")[2]
+    assert play("400", "ann@example.org", ignore="amount").verdict == "pass"
+
+
 def test_a_write_that_a_live_service_now_refuses_does_not_pass(stage):  # noqa: F811
     statuses = [500, 200]
     service = stage.serve(lambda request: request.answer({}, statuses.pop()))

@@ -82,11 +82,14 @@ class Carried:
             yield _translated(live, "", values | {new: old for old, new in self.times.items()}, short_ids)
 
 
+def labelled_values(text: str) -> Iterator[tuple[str, str]]:
+    """Yield each word of a text that may label a value, with that value."""
+    return ((found["label"], found["value"]) for found in _LABELLED.finditer(text))
+
+
 def labelled_ids(text: str) -> Iterator[tuple[str, str]]:
     """Yield each value in a text that is labelled as an id, after its label."""
-    for found in _LABELLED.finditer(text):
-        if names.may_be_id_key(found["label"]):
-            yield found["label"], found["value"]
+    return ((label, value) for label, value in labelled_values(text) if names.may_be_id_key(label))
 
 
 @lru_cache(maxsize=16)

@@ -17,11 +17,12 @@ from calltape_oracles.inference import names
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.privacy.placeholder import KINDS, PLACEHOLDER, kind_of
+from calltape_proxy.values import pointer
 from calltape_proxy.values.payloads import embedded_json
 from calltape_replay.playback.placeholder_match import possible_values
 from calltape_replay.playback.task import incidental
 from calltape_replay.playback.task.bindings import TaskBindings
-from calltape_replay.playback.task.carried import ShortId, labelled_ids
+from calltape_replay.playback.task.carried import ShortId, labelled_ids, labelled_values
 from calltape_replay.playback.task.conversation import Role
 from calltape_replay.playback.task.differences import common_length
 from calltape_replay.playback.task.incidental import Surroundings
@@ -345,18 +346,25 @@ class Comparison:
             if is_measure or not (self._live.writes and (is_code or is_numbered)):
                 return False
         is_only_source = not self._was_seen(old)
-        if len(old) > _SHORT_ID and is_only_source:
-            return self.carried.add(old, new)
-        if len(old) > _SHORT_ID and not old.isdecimal():
-            return False
+        if len(old) > _SHORT_ID:
+            return is_only_source and self.carried.add(old, new)
         short = ShortId(nouns or self._live.nouns, old, new, is_only_source)
         is_known = any((other.old, other.new) == (old, new) for other in self.carried.short_ids)
-        was_given = bool(nouns) and any(
-            value == old and names.nouns(name) == nouns
-            for step in self.earlier
-            for name, value in labelled_ids(jsontext.as_text(step))
-        )
-        return (is_known or not was_given) and self.carried.add_short_id(short)
+        return (is_known or not self._was_given(short)) and self.carried.add_short_id(short)
+
+    def _was_given(self, short: ShortId) -> bool:
+        """Return whether the conversation already had this id for that kind of thing, as in `order 7`."""
+        for step in self.earlier:
+            tool = pointer.get(step, "/name") if isinstance(step, dict) and "arguments" in step else None
+            for label, value in labelled_values(jsontext.as_text(step)):
+                nouns = names.nouns(label)
+                if not nouns and isinstance(tool, str) and names.may_be_id_key(label):
+                    nouns = names.call_nouns(tool)  # a client may put the server's name before the tool's
+                    if value == short.old and nouns >= short.nouns:
+                        return True
+                elif value == short.old and nouns and nouns == short.nouns:
+                    return True
+        return False
 
     def _note_unchanged_ids(self, old: Json, new: Json, live: LiveCall) -> None:
         """An id that both builds gave must stay as it is, even if another thing's id has that number and changes."""

@@ -1,19 +1,37 @@
 """Compares what a playback did at its live services with what the recording did there."""
 
-from collections import Counter
+import re
+from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator
 
+from calltape_proxy.model import jsontext
+from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import CallRecord
+from calltape_proxy.privacy.placeholder import PLACEHOLDER, kind_of, named
 from calltape_proxy.tape.spool import SpooledTask
+from calltape_proxy.values import walk
+from calltape_replay.playback.task import differences
+from calltape_replay.playback.task.comparison import Comparison, Evidence
+
+_Key = tuple[str, str]  # a service, and the name of a call
+_MAX_TRIED = 100  # of the writes of one name that are still unpaired
 
 
 class LiveCalls:
     """The calls of a run that reached real services. `take` removes those that the recording accounts for."""
 
-    def __init__(self, run: SpooledTask) -> None:
-        self._succeeded = Counter[tuple[str, str]]()  # by service and name
-        self._failed = Counter[tuple[str, str]]()
-        self._writes: set[tuple[str, str]] = set()
+    def __init__(self, run: SpooledTask, evidence: Evidence, ignore: Collection[str]) -> None:
+        self.count = 0
+        self._evidence = evidence
+        self._ignore = ignore
+        bindings = evidence.bindings
+        self._stood_for = {  # by the placeholder that a stand-in has on this run's tape
+            bindings.redactor.scanner.placeholder(kind_of(placeholder), value): placeholder
+            for placeholder, value in bindings.stand_ins.items()
+        }
+        self._succeeded = Counter[_Key]()
+        self._failed = Counter[_Key]()
+        self._written: dict[_Key, list[Json]] = defaultdict(list)  # the arguments of the writes that succeeded
         for recording in run.service_recordings:
             if recording.session.origin != "live":
                 continue
@@ -21,8 +39,10 @@ class LiveCalls:
                 key = recording.session.service, call.name
                 counts = self._succeeded if call.outcome == "ok" else self._failed
                 counts[key] += 1
-                if call.tool_class != "read":
-                    self._writes.add(key)
+                self.count += 1
+                if call.tool_class != "read" and call.outcome == "ok":
+                    recording.with_content(call)
+                    self._written[key].append(self._comparable(call.arguments))
 
     def take(self, service: str, due: Iterable[CallRecord]) -> Iterator[str]:
         """Take a call for each that is due, and yield the name of each for which there is none.
@@ -39,6 +59,51 @@ class LiveCalls:
             else:
                 yield name
 
+    def changed_writes(self, service: str, recorded: Iterable[CallRecord]) -> Iterator[tuple[str, str]]:
+        """Yield the name of each recorded write in whose place one with other arguments succeeded, with a diff."""
+        unpaired = []
+        for call in recorded:
+            written = self._written.get((service, call.name), [])
+            expected = self._comparable(self._evidence.bindings.carried.forward(call.arguments))
+            index = next((at for at, sent in enumerate(written[:_MAX_TRIED]) if self._is_same(expected, sent)), None)
+            if index is None:
+                unpaired.append((call.name, expected, written))
+            else:
+                del written[index]
+        for name, expected, written in unpaired:
+            if written:
+                yield name, differences.diff(expected, written.pop(0), self._evidence.bindings.redactor, self._is_same)
+
     def extra_writes(self, services: Collection[str]) -> list[str]:
         """Return the writes that succeeded at these services and have not been taken, as SERVICE/NAME."""
-        return ["/".join(key) for key in sorted(self._writes) if key[0] in services and self._succeeded[key]]
+        return ["/".join(key) for key in sorted(self._written) if key[0] in services and self._succeeded[key]]
+
+    def _is_same(self, expected: Json, sent: Json) -> bool:
+        """As in a prompt, the agent's own random ids and the present time may differ."""
+        old, new = jsontext.canonical(expected), jsontext.canonical(sent)
+        if old == new:
+            return True
+        if PLACEHOLDER.findall(old) != PLACEHOLDER.findall(new):  # a hash would pass for a random id
+            return False
+        comparison = Comparison(self._evidence)
+        return comparison.same(expected, sent, "prompt") and not comparison.has_doubt
+
+    def _comparable(self, arguments: Json) -> Json:
+        """Return arguments without the ignored ones. A placeholder keeps its hash only where both runs share that."""
+        own_key = self._evidence.bindings.own_key
+
+        def comparable(found: re.Match[str]) -> str:
+            if own_key and found[1] != "secret":
+                return self._stood_for.get(found[0], found[0])
+            return named(found[1])
+
+        arguments = _without(arguments, self._ignore)
+        return walk.map_strings(arguments, lambda text: PLACEHOLDER.sub(comparable, text), keys=True)
+
+
+def _without(value: Json, names: Collection[str]) -> Json:
+    if isinstance(value, dict):
+        return {name: _without(item, names) for name, item in value.items() if name not in names}
+    if isinstance(value, list):
+        return [_without(item, names) for item in value]
+    return value

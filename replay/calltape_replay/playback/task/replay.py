@@ -3,6 +3,7 @@
 import sys
 import time
 from collections.abc import Collection, Iterator
+from itertools import islice
 
 from msgspec import Struct
 
@@ -10,6 +11,7 @@ from calltape_proxy.config.schema import Config
 from calltape_proxy.model import jsontext
 from calltape_proxy.model.checks import EXIT_STATUS, Verdict
 from calltape_proxy.model.errors import SetupError
+from calltape_proxy.model.records import CallRecord
 from calltape_proxy.model.tasks import TaskCall
 from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.runtime.formatting import counted
@@ -59,6 +61,7 @@ class PlaybackReport(Struct, kw_only=True):
     gaps: list[str]
     notes: list[str]
     own_tools: list[str] = []
+    live_calls: int = 0  # that reached real services
 
     @property
     def exit_status(self) -> int:
@@ -74,6 +77,8 @@ class PlaybackReport(Struct, kw_only=True):
         if self.turns.recorded:
             counts.insert(0, f"{self.turns.played} of {counted(self.turns.recorded, 'turn')}")
         summary = f"{self.verdict}: played {' and '.join(counts)} of task {self.recording}."
+        if self.live_calls:
+            summary += f" Live services got {counted(self.live_calls, 'call')}, and their state was not checked."
         if self.own_tools:
             summary += f" These tools are not behind the proxy, and ran for real: {_listed(self.own_tools)}."
         if self.status:
@@ -103,6 +108,7 @@ class Replay:
         self._unread: dict[str, str] = {}
         self._surely_unread: set[str] = set()
         self._bypasses: list[str] = []
+        self._live_calls = 0
         self._live_tools: list[str] = []  # the agent's own, which a live model had it run
 
         bindings = TaskBindings(recorded_placeholders(task.recordings), redactor, fake=fake, own_key=own_key)
@@ -193,22 +199,35 @@ class Replay:
             gaps=findings.gaps,
             notes=findings.notes,
             own_tools=self._own_tools(),
+            live_calls=self._live_calls,
         )
 
     def _check_live_services(self, run: SpooledTask) -> None:
         """Each call that is due must reach its live service, and no write may succeed there more often than it did."""
-        made = LiveCalls(run)
+        made = LiveCalls(run, self.services.evidence, self.services.ignore)
+        self._live_calls = made.count
         services = [one for one in self.services.recorded if one.is_live and not one.is_ignored]
         missing: list[str] = []
         for service in services:
             due = (one.call for one in self._calls_to(service) if self._is_due(one))
             missing += (sys.intern(f"{service.name}/{name}") for name in made.take(service.session.service, due))
+            for name, diff in islice(made.changed_writes(service.session.service, self._writes_to(service)), 1):
+                self._findings.gaps.append(
+                    f"{service.name}/{name} reached the live service with other arguments. If one does not matter, "
+                    f"name it in --ignore.\n{diff}"
+                )
         if missing:
             self._findings.gaps.append(
                 f"These recorded calls did not reach the live service, or failed there: {_listed(missing)}."
             )
         if extra := made.extra_writes({one.session.service for one in services}):
             self._findings.gaps.append(f"These writes succeeded more often than in the recording: {_listed(extra)}.")
+
+    def _writes_to(self, service: RecordedService) -> Iterator[CallRecord]:
+        """Yield the recorded writes that succeeded, with their arguments."""
+        for one in self._calls_to(service):
+            if one.call.tool_class != "read" and one.call.outcome == "ok":
+                yield self._calls.with_content(one).call
 
     def _own_tools(self) -> list[str]:
         """A shell, a function and the tool of a stdio server that is not wrapped all look alike from here."""
