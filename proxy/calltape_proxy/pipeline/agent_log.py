@@ -1,6 +1,7 @@
 """Records the agent's own side of a task: the prompt, the model's turns, built-in tool calls and the answer."""
 
 import time
+from collections.abc import Container
 
 import msgspec
 
@@ -54,8 +55,13 @@ class AgentLog:
         call_id: str | None = None,
         tool_class: ToolClass | None = None,
         started: float | None = None,
+        ended: float | None = None,
+        real: Container[str] = (),
     ) -> None:
-        """Queue a call that the agent carried out itself. With an `output` of None, its outcome is `uncertain`."""
+        """Queue a call that the agent carried out itself. With an `output` of None, its outcome is `uncertain`.
+
+        `real` is as in a MessageEntry.
+        """
         session = self.session
         session.calls += 1
         call = CallEntry(session.entry, session.calls, name, tool_class or "write", started or time.time(), sent=True)
@@ -66,14 +72,17 @@ class AgentLog:
         if call_id:
             params["_meta"] = {CALL_ID: call_id}
         request = rpc.request(call.seq, "tools/call", params)
-        entry = MessageEntry(session.entry, "to-service", "request", request, None, "tools/call", call)
+        entry = MessageEntry(session.entry, "to-service", "request", request, None, "tools/call", call, real=real)
         call.request = self._recorder.message(entry)
+        entry.at = started or entry.at
         if output is not None:
             text = jsontext.as_text(output)
             result = error_result(text) if failed else text_result(text)
             reply = Message.of({"jsonrpc": "2.0", "id": call.seq, "result": result})
             entry = MessageEntry(session.entry, "to-agent", "reply", reply, None, "tools/call", call, call.request)
+            entry.real = real
             call.reply = self._recorder.message(entry)
+            entry.at = ended or entry.at
             call.outcome = "error" if failed else "ok"
         self._recorder.call(call)
 
@@ -85,14 +94,24 @@ class AgentLog:
         await self.open()
         assert self.session.entry.task
         task = await spool_task(await self._recorder.tape(), self.session.entry.task)
-        for turn, use, result, _ in ties.tie_spooled(task).unmatched_requests:
-            if turn.side:
-                continue
+        calls = ties.tie_spooled(task)
+        requests = [request for request in calls.unmatched_requests if not request.turn.side]
+        real = ties.values_of_own_tools(task, calls, requests)
+        for (turn, use, result, answered), values in zip(requests, real, strict=True):
             output = None
             if result:
                 output = "" if result.content is None else result.content
             failed = result is not None and result.is_error
-            self.tool_call(use.name, use.arguments, output, failed=failed, call_id=use.id, started=turn.at)
+            self.tool_call(
+                use.name,
+                use.arguments,
+                output,
+                failed=failed,
+                call_id=use.id,
+                started=turn.at,
+                ended=answered,
+                real=values,
+            )
 
     def end(self) -> None:
         """Record the session's end."""

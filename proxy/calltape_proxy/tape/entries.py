@@ -2,6 +2,7 @@
 
 import secrets
 import time
+from collections.abc import Container
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -160,6 +161,7 @@ class MessageEntry(SensitiveStruct):
     delivery: Delivery = "relayed"
     flags: tuple[str, ...] = ()
     head: Head | None = None
+    real: Container[str] = ()  # placeholders in content that was read from the tape, whose values the agent had
     n: int = 0
     at: float = 0
     redacted: RedactedMessage | None = None

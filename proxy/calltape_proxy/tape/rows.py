@@ -114,6 +114,8 @@ def entry_row(entry: MessageEntry, content: RedactedMessage, shared: SharedBodie
     literal = body.literal
     if head and head.literal:
         literal = tuple(dict.fromkeys((*literal, *head.literal)))
+    if entry.real:
+        literal = tuple(placeholder for placeholder in literal if placeholder not in entry.real)
     return message_row(
         entry.session.id,
         entry,

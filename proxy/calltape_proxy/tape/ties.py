@@ -10,6 +10,7 @@ from calltape_proxy.model import jsontext
 from calltape_proxy.model.answers import is_answer_tool
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.tasks import Task, TaskCall, ToolResult, ToolUse, Turn
+from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.tape.scratch import Lazy, Scratch
 from calltape_proxy.tape.spool import Spool, SpooledTask
 from calltape_proxy.values import pointer
@@ -136,6 +137,33 @@ def tie_spooled(task: SpooledTask) -> Ties:
         return one
 
     return Ties(task.story.turns(), _sent_in(recordings), Lazy(in_order), with_content)
+
+
+def values_of_own_tools(task: SpooledTask, calls: Ties, requests: list[Request]) -> list[set[str]]:
+    """Return, for each of these unmatched requests, the placeholders of the detected values that only it accounts for.
+
+    A tool such as a shell may only have carried a value to or from a service, whose own call then has it.
+    """
+    found = [
+        _detected([request.use.arguments, request.result.content if request.result else None]) for request in requests
+    ]
+    turns = {request.turn.seq for request, values in zip(requests, found, strict=True) if values}
+    if not turns:
+        return found
+    carried: dict[int | None, set[str]] = defaultdict(set)
+    by_id = {recording.session.id: recording for recording in task.recordings}
+    for one in calls:
+        if one.use is None and one.turn in turns and one.session.is_with_service:
+            for number in filter(None, (one.call.request, one.call.reply)):
+                if message := by_id[one.session.id].messages.get(number):
+                    carried[one.turn] |= _detected([message.body, message.head])
+    models = (recording for recording in task.recordings if recording.session.protocol == "model")
+    literal = {placeholder for model in models for message in model.messages for placeholder in message.literal}
+    return [values - carried[request.turn.seq] - literal for request, values in zip(requests, found, strict=True)]
+
+
+def _detected(value: Json) -> set[str]:
+    return {found[0] for found in PLACEHOLDER.finditer(jsontext.dump_text(value)) if found[2]}
 
 
 def _sent_in(recordings: list[Spool]) -> Iterator[tuple[TaskCall, Json]]:

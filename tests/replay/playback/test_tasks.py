@@ -425,3 +425,30 @@ def test_unwrapped_mcp_servers_are_played_to_the_official_client_on_new_ports(st
     report = calltape.Workspace().playback_task("task:last", agent(*moved))
     assert (report.verdict, report.calls.played, stage.capfd.readouterr().out) == ("pass", 2, recorded), report.lines
     assert [len(one.seen) for one in services + moved] == [*seen, 0, 0]
+
+
+def test_the_audit_follows_a_value_from_and_to_the_agents_own_tools(stage):
+    service, local = desk(stage), "dee.roy@corp-mail.com"
+    Path("contact.txt").write_text(local)
+    Path(CUSTOMER).write_text("Found.")
+    turns = [
+        ("read", {"path": "contact.txt"}),
+        ("http", {"url": f"{service.url}/tickets", "body": {"from": local}}),
+        ("http", {"url": f"{service.url}/notes", "body": {"back": CUSTOMER}}),
+        ("read", {"path": CUSTOMER}),
+        "Done.",
+    ]
+    stage.model(lambda results: turns[len(results)])
+    stage.record("File it.")
+    findings = calltape.Workspace().audit("task:last").findings
+    moved = {
+        (row.tool, row.outcome, *(source.tool for source in row.sources))
+        for row in findings
+        if row.direction == "to-service" and row.kind == "email"
+    }
+    assert moved == {
+        ("POST /tickets", "exposed", "read"),
+        ("POST /notes", "sent"),
+        ("read", "exposed", "POST /tickets"),
+    }
+    assert {row.tool for row in findings if row.direction == "to-agent"} == {"read", "POST /tickets"}
