@@ -1,5 +1,6 @@
 """`other-account` and `no-credential`: a step is sent by someone who should not be able to."""
 
+import dataclasses
 import re
 from collections.abc import Iterator
 from functools import partial
@@ -8,12 +9,18 @@ from urllib.parse import urlsplit
 
 from calltape_oracles.inference import names
 from calltape_proxy.model.errors import SetupError
+from calltape_proxy.model.jsontext import Json
 from calltape_proxy.privacy.names import field_kind, names_credential
+from calltape_proxy.values import pointer
+from calltape_proxy.values.pointer import MISSING
+from calltape_replay.probe.arguments import BadValue
+from calltape_replay.probe.identities import Identity, identities
 from calltape_replay.probe.journey import Call, Journey, Use, value_of
 from calltape_replay.probe.replies import must_not_succeed, reports_success
 from calltape_replay.probe.trials import Judgement, Seen, Skip, Suspicion, Trial, Unjudged, variant
+from calltape_replay.scenario.format import Step
 from calltape_replay.scenario.plan import Plan
-from calltape_replay.scenario.references import steps_named
+from calltape_replay.scenario.references import steps_named, with_value
 
 _PREFIX = re.compile(r"api|rest|v?[\d.]*")
 _EDITS = frozenset(("put", "patch", "update", "edit", "set", "rename", "change"))
@@ -57,12 +64,67 @@ def other_account_trials(journey: Journey, other: str | None) -> Iterator[Trial 
         elif _credential_arguments(journey, call):
             yield Skip("other-account", call.id, f"{call.name} has its credential among its arguments.")
         else:
-            headers = {name: value for name, value in call.step.headers.items() if not _is_credential(name)}
-            step = variant(call, f"as-{other}", account=other, headers=headers)
-            judge = partial(_judge_other, journey, other, uses)
-            about = [use.thing for use in uses]
-            what = f"as {other}"
-            yield Trial("other-account", call, journey.before(call), [step], judge, what, about=about, shares_run=True)
+            yield from _trials_as(journey, call, other, uses)
+
+
+def _trials_as(journey: Journey, call: Call, other: str, uses: list[Use]) -> Iterator[Trial]:
+    """Yield the step as it is. A service may refuse it only for naming the wrong sender, so that is varied too."""
+
+    def trial(label: str, arguments: Json, what: str, judged: list[Use]) -> Trial:
+        step = as_account(call, other, label, arguments)
+        judge = partial(_judge_other, journey, other, judged)
+        return Trial("other-account", call, journey.before(call), [step], judge, f"as {other}{what}", shares_run=True)
+
+    found = [] if call.is_read else identities(journey, call, other)
+    targets = [use for use in uses if all(use.argument != each.path for each in found)]
+    plain = trial("", call.step.arguments, "", uses)
+    if not (found and targets):
+        yield dataclasses.replace(plain, about=[use.thing for use in uses])
+        return
+    yield dataclasses.replace(plain, caveat=_caveat(call, other, found))
+    keys = " and ".join(pointer.last_key(each.path) for each in found)
+    # Until the happy run has shown the journey's own values, the trial is counted in case it can be made.
+    if call.record is None or any(each.theirs is not MISSING for each in found):
+        own = trial("own", as_themselves(call, found), f" with its own {keys}", targets)
+        yield dataclasses.replace(own, about=[use.thing for use in targets])
+    arguments = call.step.arguments
+    for each in found:
+        arguments = BadValue(each.path, MISSING).put_in(arguments)
+    yield trial("unnamed", arguments, f" without {keys}", targets)
+
+
+def _caveat(call: Call, other: str, found: list[Identity]) -> Unjudged | None:
+    untried = [each for each in found if each.theirs is MISSING]
+    if not untried:
+        return None
+    keys = " and ".join(pointer.last_key(each.path) for each in untried)
+    is_certain = any(each.is_certain for each in untried)
+    reason = (
+        f"{call.name} sends {keys}, which {'identifies' if is_certain else 'may identify'} the journey's account, and "
+        f"was not tried with the value that '{other}' has. Add a step with `account: {other}` that sends its own."
+    )
+    return Unjudged(reason, is_unknown=is_certain)
+
+
+def as_account(call: Call, account: str, label: str, arguments: Json) -> Step:
+    """Return a step that makes a call with an account's credential in place of the journey's."""
+    headers = {name: value for name, value in call.step.headers.items() if not _is_credential(name)}
+    name = f"as-{account}-{label}" if label else f"as-{account}"
+    return variant(call, name, account=account, headers=headers, arguments=arguments)
+
+
+def as_themselves(call: Call, found: list[Identity]) -> Json:
+    """Return a call's arguments with the other account's own values, where they are known."""
+    arguments = call.step.arguments
+    for each in found:
+        if each.theirs is not MISSING:
+            arguments = with_value(arguments, each.path, each.theirs)
+    return arguments
+
+
+def is_shown_to_work(journey: Journey, other: str) -> bool:
+    """Return whether one of the journey's own steps succeeds as the other account."""
+    return any(each.step.account == other and each.is_probed for each in journey.calls)
 
 
 def _is_nested(call: Call) -> bool:
@@ -73,7 +135,7 @@ def _is_nested(call: Call) -> bool:
 
 def _judge_other(journey: Journey, other: str, uses: list[Use], seen: Seen) -> Judgement:
     call, record = seen.trial.call, seen.record
-    is_known = any(each.step.account == other and each.is_probed for each in journey.calls)
+    is_known = is_shown_to_work(journey, other)
     if record is None or (record.returned.status == HTTPStatus.UNAUTHORIZED and not is_known):
         reason = (
             f"The account '{other}' got status 401, so its credential may be wrong. If the service refuses others in "

@@ -132,7 +132,7 @@ def effects_of(timelines: Mapping[str, Timeline], step: str, matcher: RedactingM
         if first.problem or last.problem:
             continue
         for change in timeline.changes(first.value, last.value):
-            at, kind = _place_of(change, first.value, matcher)
+            at, kind = place_of(change, first.value, matcher)
             found.setdefault((name, at), Effect(name, at, kind, first.value, last.value)).changes.append(change)
     return list(found.values()) if found or is_observed(timelines, step) else None
 
@@ -154,17 +154,8 @@ def is_bookkeeping(effect: Effect, subjects: Collection[str]) -> bool:
     return any(_RECORDS.fullmatch(noun) and noun not in subjects for noun in nouns)
 
 
-def logs(writes: Collection[list[Effect]]) -> set[tuple[str, str]]:
-    """Return the places that each of several different writes adds a row to, beside its own effect."""
-    acting = [effects for effects in writes if effects]
-    if len(acting) < 2:
-        return set()
-    common = set.intersection(*({effect.place for effect in effects if effect.only_adds} for effects in acting))
-    has_own = [any(effect.place not in common for effect in effects) for effects in acting]
-    return common if all(has_own) else set()
-
-
-def _place_of(change: Change, state: Json, matcher: RedactingMatcher) -> tuple[str, Kind]:
+def place_of(change: Change, state: Json, matcher: RedactingMatcher) -> tuple[str, Kind]:
+    """Return where a change lies, with `*` for any row, and its kind."""
     steps = []
     for step in pointer.split(change.at):
         names_row = isinstance(state, list) or re.search(r"\d|@", step) or matcher.redactor.text(step) != step

@@ -8,12 +8,13 @@ from calltape_oracles.inference import names, statements, vocabulary
 from calltape_oracles.inference.vocabulary import CANCEL_VERBS, DELETE_VERBS
 from calltape_proxy.gate.tool_settings import class_of
 from calltape_proxy.model.catalogue import Tool
-from calltape_proxy.model.jsontext import Json, canonical
+from calltape_proxy.model.jsontext import Json, as_text, canonical
 from calltape_proxy.model.records import CallRecord
 from calltape_proxy.model.request import CallRequest, Route
 from calltape_proxy.privacy.names import field_kind
-from calltape_proxy.values import pointer
-from calltape_replay.probe.effects import Effect
+from calltape_proxy.values import pointer, walk
+from calltape_replay.probe.effects import Effect, holds
+from calltape_replay.probe.shifts import Shift
 from calltape_replay.scenario import references
 from calltape_replay.scenario.format import Step
 from calltape_replay.scenario.plan import Plan
@@ -48,7 +49,7 @@ class Use:
 
 @dataclass(repr=False, eq=False)
 class Call:
-    """One step. `record` and `effects` are from the happy run, and absent before it."""
+    """One step. `record` and the fields after it are from the happy run, and absent before it."""
 
     step: Step
     tool: Tool
@@ -57,6 +58,8 @@ class Call:
     uses: list[Use] = field(default_factory=list)
     record: CallRecord | None = None
     effects: list[Effect] = field(default_factory=list)
+    asides: list[Effect] = field(default_factory=list)  # rows that it added to what may be a log
+    shifts: list[Shift] = field(default_factory=list)
 
     @property
     def id(self) -> str:
@@ -163,6 +166,24 @@ class Journey:
         """Return the calls that come before one."""
         return self.calls[: self.calls.index(call)]
 
+    def pinned_ids(self) -> list[str]:
+        """Return the writes whose generated id the snapshot expects exactly, so that rows left behind will break it."""
+        pinned = []
+        links = [(call, use) for call in self.calls for use in call.ids if use.is_link and self.is_own(use)]
+        for call, use in links:
+            maker, value = self.by_id[use.origin or ""], call.sent(use)
+            stored = self.scenario.snapshot.replies.get(maker.id)
+            if not (stored and maker.record) or value is pointer.MISSING:
+                continue
+            if isinstance(value, str) and holds(maker.record.arguments, value):  # the journey chose it
+                continue
+            word = re.compile(rf"(?<![\w.]){re.escape(as_text(value))}(?!\w)")
+            places = [pointer.join(path) for path, leaf in walk.leaves(stored.view) if word.search(as_text(leaf))]
+            places += [re.sub(r"/\d+(?=/|$)", "/*", place, count=1) for place in places]
+            if places and stored.varies.keys().isdisjoint(places):
+                pinned.append(maker.id)
+        return [] if self.plan.starts_afresh else list(dict.fromkeys(pinned))
+
     def is_own(self, use: Use) -> bool:
         """Return whether one of the journey's writes made the thing."""
         return use.origin is not None and not self.by_id[use.origin].is_read
@@ -219,7 +240,7 @@ class Journey:
     def _link(self, call: Call, link: dict[str, Json], path: pointer.Path) -> Use:
         use = Use(path, canonical({key: part for key, part in link.items() if key != "as"}), str(link["$from"]))
         keys = [use.key, pointer.last_key(link.get("take") or link.get("at") or "")]
-        is_id = _is_in_path(call, use.key) or any(map(names.may_be_id_key, keys))
+        is_id = is_in_path(call, use.key) or any(map(names.may_be_id_key, keys))
         origin = self.by_id[use.origin or ""]
         makes_it = names.is_create_name(origin.name) or origin.words & {"quote", "hold"}
         is_id = is_id or bool(makes_it and names.nouns(use.key) & origin.words)  # `order`, from create_order
@@ -231,14 +252,14 @@ class Journey:
 
     def _name(self, call: Call, value: Json, path: pointer.Path) -> Iterator[Use]:
         key, thing = pointer.last_key(path), canonical(value)
-        is_in_path = _is_in_path(call, key)
-        is_id = is_in_path or names.words(key)[-1:] == ("id",)
+        in_path = is_in_path(call, key)
+        is_id = in_path or names.words(key)[-1:] == ("id",)
         if names.is_single_use_key(key) or not (is_id or names.mentions(key, _NAMING) or isinstance(value, dict)):
             return
         if thing in self._named:
             yield Use(path, thing, self._named[thing], is_id=is_id or key not in ("title",))
             return
-        is_foreign = is_id and call.method != "PUT" and (is_in_path or not names.is_own_id_key(key))
+        is_foreign = is_id and call.method != "PUT" and (in_path or not names.is_own_id_key(key))
         if not call.is_read and call.is_probed and names.is_create_name(call.name) and not is_foreign:
             self._named[thing] = call.id
         elif is_id:
@@ -270,6 +291,7 @@ def _method(step: Step) -> str:
     return str((step.http or {}).get("method", ""))
 
 
-def _is_in_path(call: Call, key: str) -> bool:
+def is_in_path(call: Call, key: str) -> bool:
+    """Return whether an argument goes into the call's path."""
     template = f"{call.name} {(call.step.http or {}).get('path', '')}"
     return "{" + key.strip("{}").rstrip("0123456789") + "}" in template

@@ -1,5 +1,6 @@
 """Runs the happy journey, then each trial, and confirms each suspicion with the scenario that reproduces it."""
 
+import dataclasses
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
@@ -14,12 +15,14 @@ from calltape_proxy.privacy.redactor import Redactor
 from calltape_proxy.runtime.formatting import counted
 from calltape_proxy.tape import reports
 from calltape_proxy.tape.recorder import Recorder
-from calltape_replay.probe import absences, access, arguments, refusals, repeats, scripts
-from calltape_replay.probe.effects import Effect, effects_of, is_bookkeeping, is_observed, logs
+from calltape_proxy.transport.target import Target
+from calltape_replay.probe import absences, access, arguments, controls, ledgers, refusals, repeats, scripts
+from calltape_replay.probe.effects import Effect, effects_of, is_bookkeeping, is_observed
 from calltape_replay.probe.journey import Call, Journey, is_refusal
 from calltape_replay.probe.report import HeldProbe, ProbeFinding, ProbeNote, ProbeReport
 from calltape_replay.probe.saving import Saver, as_yaml
-from calltape_replay.probe.trials import Judgement, Probe, Seen, Skip, Suspicion, Trial, Unjudged
+from calltape_replay.probe.shifts import Shift, shifts_of
+from calltape_replay.probe.trials import Judgement, Probe, Seen, Skip, Suspicion, Trial, Unjudged, doubt
 from calltape_replay.scenario import suite
 from calltape_replay.scenario.format import Scenario
 from calltape_replay.scenario.guesses import Guesses
@@ -28,6 +31,7 @@ from calltape_replay.scenario.plan import Plan, is_remote
 from calltape_replay.scenario.repairs import Attempt
 from calltape_replay.scenario.report import ScenarioResult
 from calltape_replay.scenario.scenario_run import RunOptions, ScenarioRun
+from calltape_replay.scenario.snapshots.clock import DAY
 
 PROBES: tuple[Probe, ...] = get_args(Probe)
 MAX_TRIALS = 200
@@ -88,7 +92,12 @@ class _Prober:
         self._report = ProbeReport(name=plan.file.name, seed=options.seed, writes={"at_most": 0, "made": 0})
         self._probes = [name for name in PROBES if name in (options.only or PROBES)]
         self._redact: Callable[[str], str] = str
-        self._ambient: set[tuple[str, str]] = set()  # the places that a read changes too, or that every write adds to
+        self._ambient: set[tuple[str, str]] = set()  # the places that a read changes too
+        self._shared: set[tuple[str, str]] = set()  # the lists that every write adds to, which may be logs
+        self._logs: set[tuple[str, str]] = set()  # the lists that a refused call was seen to add to
+        self._elapsed = 0.0  # the seconds that the last run took
+        self._held_against_other: list[Trial] = []
+        self._not_held: set[tuple[Probe, str]] = set()  # where a trial's finding went to another probe
         self._refused: set[tuple[Probe, str]] = set()
         self._found: dict[tuple[Probe, str], tuple[ProbeFinding, Scenario, ScenarioRun]] = {}
 
@@ -96,7 +105,9 @@ class _Prober:
         if await self._list_tools():
             self._announce()
             if await self._run_happy():
+                self._warn_of_pinned_ids()
                 await self._run_trials()
+                await self._check_other_account()
         return self._finished()
 
     async def _list_tools(self) -> bool:
@@ -116,6 +127,8 @@ class _Prober:
         trials = [each for each in self._derive() if isinstance(each, Trial)][: self._options.max_trials]
         usual = scripts.count_writes(journey, journey.scenario)
         usual += sum(self._writes_of(group) for group in _groups(trials))
+        as_other = [trial for trial in trials if trial.probe == "other-account"]
+        usual += max((sum(self._writes_of([each]) for each in self._controls(trial)) for trial in as_other), default=0)
         # A trial may be run again by itself, and a suspicion is confirmed in up to two more runs.
         most = usual + sum(self._writes_of([trial]) * (2 + trial.shares_run) for trial in trials)
         self._report.writes["at_most"] = most
@@ -123,6 +136,15 @@ class _Prober:
             f"Probing makes at most {counted(most, 'write')}, and about {usual:,} if it finds nothing, "
             f"in {counted(len(trials), 'trial')}."
         )
+
+    def _warn_of_pinned_ids(self) -> None:
+        pinned = ", ".join(self._journey.pinned_ids())
+        if pinned:
+            self._remark(
+                f"The snapshot expects the same id in every run from: {pinned}. Rows that probing leaves behind may "
+                "change it, and the scenario will then fail on a sound service. Give it a `reset` or a `start`, or "
+                "restore the service's data afterwards."
+            )
 
     def _writes_of(self, group: Sequence[Trial]) -> int:
         return scripts.count_writes(self._journey, scripts.script(self._journey, group, group[0].before))
@@ -141,9 +163,14 @@ class _Prober:
             call.is_probed = call.is_probed and call.record is not None and not is_refusal(call.record)
             if call.is_read and call.record and call.record.tool_class == "read" and not call.step.within:
                 self._ambient |= {effect.place for effect in self._effects(run, call.id, call) or ()}
-        self._ambient |= logs({call.name: self._effects(run, call.id, call) or [] for call in journey.writes}.values())
+        for call in journey.writes:
+            call.effects = self._effects(run, call.id, call) or []
+        shared = ledgers.shared_lists(journey.writes)
+        self._shared = {place for place in shared if not ledgers.is_ledger(place, journey.writes)}
         for call in journey.calls:
             call.effects = self._effects(run, call.id, call) or []
+            call.asides = self._asides(run, call.id, call)
+            call.shifts = self._shifts(run, call.id)
         # Rows that earlier probing left behind show in what reads return, and say nothing against the journey.
         excused = {f"step:{call.id}" for call in journey.calls if call.is_read} & run.snapshot_checks
         excused |= {f"{kind}:{name}" for name in reads for kind in ("changes", "reads")}
@@ -176,7 +203,7 @@ class _Prober:
         for each in self._derive():
             if isinstance(each, Skip):
                 self._skip(each.probe, each.step, each.reason)
-            elif each.probe in ("retry", "race") and self._journey.scenario.state and not each.call.effects:
+            elif each.probe in ("retry", "race") and self._journey.scenario.state and not _acts(each.call):
                 self._skip(each.probe, each.call.id, "It changed nothing in the state in the happy run.")
             elif len(trials) < self._options.max_trials:
                 trials.append(each)
@@ -188,6 +215,26 @@ class _Prober:
             probes = ", ".join(dict.fromkeys(trial.probe for trial in group))
             self._options.on_progress(self._redact(f"[{done}/{len(trials)}] {group[0].call.id} ({probes})"))
             await self._run_group(group)
+
+    async def _check_other_account(self) -> None:
+        """What held against the other account is `unknown`, unless that account is shown to work."""
+        other, held = self._options.other_account, self._held_against_other
+        if not (other and held) or access.is_shown_to_work(self._journey, other):
+            return
+        target = controls.with_made_up_account(self._journey.plan.target, other)
+        for control in self._controls(held[0]):
+            _, run = await self._run(scripts.script(self._journey, [control], control.before), target)
+            if run and controls.shows_account_works(control, run.results):
+                return
+        reason = (
+            f"Nothing shows that the account '{other}' works, so its credential may be wrong or stale. If it is "
+            f"right, add a step with `account: {other}` that succeeds, such as a read of its own data."
+        )
+        for trial in held:
+            self._unknown(trial.probe, trial.call.id, reason)
+
+    def _controls(self, trial: Trial) -> Iterator[Trial]:
+        return controls.controls(self._journey, trial, self._options.other_account or "")
 
     async def _run_group(self, group: Sequence[Trial]) -> None:
         """Run trials one after another. Once one has changed something, those after it are run again, each alone."""
@@ -249,26 +296,57 @@ class _Prober:
             has_state=bool(self._journey.scenario.state),
             refused=self._refused,
             probes=self._probes,
+            asides=self._asides(run, trial.sent[-1].id or "", trial.watched),
+            shifts=self._shifts(run, trial.sent[-1].id or ""),
         )
 
     def _judge(self, seen: Seen) -> Judgement:
         trial = seen.trial
         judgement = trial.judge(seen) or refusals.crash(seen)
-        if not seen.is_refused:
-            return judgement
-        self._refused |= {(trial.probe, each) for each in trial.about}
-        is_watched = not trial.call.is_read and trial.probe != "race" and "failed-write" in self._probes
+        if seen.is_refused:
+            self._refused |= {(trial.probe, each) for each in trial.about}
+            judgement = self._judge_refusal(seen, judgement)
+        if judgement is None and trial.probe not in ("retry", "race") and not (seen.effects or trial.watched.is_read):
+            return self._judge_the_rest(seen)
+        return judgement
+
+    def _judge_refusal(self, seen: Seen, judgement: Judgement) -> Judgement:
+        """A refusal holds only if it changed nothing. Without `failed-write`, the trial's own probe reports that."""
+        trial = seen.trial
         if isinstance(judgement, Suspicion) and judgement.severity == "error" and not judgement.expect:
             return judgement
-        if not is_watched:
+        if trial.call.is_read or trial.probe == "race":
             return judgement
         refusal = refusals.judge(self._journey, seen)
+        if "failed-write" not in self._probes:
+            if not isinstance(refusal, Suspicion):
+                return judgement or refusal
+            refusal = dataclasses.replace(refusal, probe=None)
+            is_graver = refusal.severity == "error" and seen.record is not None
+            return refusal if is_graver else judgement or refusal
         if isinstance(refusal, Suspicion):
+            self._not_held.add((trial.probe, trial.call.id))
             return refusal if seen.record else judgement or refusal
         if trial.probe == "failed-write":
             return refusal
         self._note(trial, refusal, "failed-write")
         return judgement
+
+    def _judge_the_rest(self, seen: Seen) -> Judgement:
+        """Judge a write that changed only times, or lists that may be logs."""
+        call = seen.trial.watched
+        usual = {shift.effect.place for shift in call.shifts}
+        # Within a day of the present, a time may be a clock in another zone.
+        moved = [each for each in seen.shifts if each.effect.place in usual and abs(each.ahead) > DAY]
+        if moved and (seen.is_refused or seen.trial.probe in ("other-account", "no-credential", "after-delete")):
+            described = seen.describe([each.effect for each in moved])
+            detail = f"When {call.name} was sent {seen.trial.what}, {described}."
+            return Suspicion("warning", detail, [each.unchanged(seen.during) for each in moved])
+        asides = [each for each in seen.asides if each.place in self._shared and not ledgers.names_request(each, call)]
+        if seen.is_refused:
+            self._logs |= {each.place for each in seen.asides if not ledgers.amounts_in(each)}
+            asides = [each for each in asides if ledgers.amounts_in(each)]
+        return doubt(seen, asides, seen.unchanged(asides)) if asides else None
 
     async def _confirm(self, trial: Trial, suspicion: Suspicion) -> None:
         """Keep the smallest scenario that shows the suspicion again. One that does not show again is `unknown`."""
@@ -298,13 +376,40 @@ class _Prober:
         if effects is None:
             return None
         subjects = call.words | self._journey.subjects
-        effects = [each for each in effects if each.place not in self._ambient and not is_bookkeeping(each, subjects)]
+        excused = self._ambient | self._shared
+        effects = [each for each in effects if each.place not in excused and not is_bookkeeping(each, subjects)]
         if not effects and not is_observed(run.timelines, step):  # a log that grew says nothing of an unread source
             return None
         return effects
 
-    async def _run(self, scenario: Scenario) -> tuple[ScenarioResult, ScenarioRun | None]:
-        result, run = await self._attempt(scripts.plan_of(self._journey, scenario), Guesses())
+    def _asides(self, run: ScenarioRun, step: str, call: Call) -> list[Effect]:
+        """Return the rows that `_effects` leaves out, apart from those of lists that are shown to be logs."""
+        subjects = call.words | self._journey.subjects
+        asides = []
+        for effect in effects_of(run.timelines, step, RedactingMatcher(run.redactor)) or ():
+            if not effect.only_adds or effect.place in self._ambient:
+                continue
+            if effect.place not in self._shared and not is_bookkeeping(effect, subjects):
+                continue
+            is_log = effect.place in self._logs or ledgers.names_request(effect, call)
+            if not is_log or ledgers.amounts_in(effect):
+                asides.append(effect)
+        return asides
+
+    def _shifts(self, run: ScenarioRun, step: str) -> list[Shift]:
+        shifts = shifts_of(run.timelines, step, self._elapsed, RedactingMatcher(run.redactor))
+        kept = []
+        for shift in shifts:
+            # Only the collection's name can excuse it: `next_billing_at` is named like a stamp.
+            rows = dataclasses.replace(shift.effect, at=f"{shift.effect.at.rpartition('/')[0]}/*")
+            if shift.effect.place not in self._ambient and not is_bookkeeping(rows, self._journey.subjects):
+                kept.append(shift)
+        return kept
+
+    async def _run(self, scenario: Scenario, target: Target | None = None) -> tuple[ScenarioResult, ScenarioRun | None]:
+        started = time.monotonic()
+        result, run = await self._attempt(scripts.plan_of(self._journey, scenario, target), Guesses())
+        self._elapsed = time.monotonic() - started
         self._report.runs += 1
         if run:
             self._redact = run.redactor.text
@@ -319,10 +424,15 @@ class _Prober:
         name = name or trial.probe
         if judgement is None:
             self._report.held.append(HeldProbe(name, trial.call.id))
+            if name == "other-account":
+                self._held_against_other.append(trial)
         elif judgement.is_unknown:
             self._unknown(name, trial.call.id, judgement.reason)
         else:
             self._skip(name, trial.call.id, judgement.reason)
+
+    def _remark(self, text: str) -> None:
+        self._report.notes.append(self._redact(text))
 
     def _skip(self, name: str, step: str | None, reason: str) -> None:
         self._report.skipped.append(ProbeNote(name, step, self._redact(reason)))
@@ -333,6 +443,17 @@ class _Prober:
     def _finished(self) -> ProbeReport:
         report = self._report
         report.name = self._redact(report.name)
+        for trial in self._held_against_other:
+            if trial.caveat is None or (trial.probe, trial.call.id) in self._found:
+                continue
+            if trial.caveat.is_unknown:
+                self._unknown(trial.probe, trial.call.id, trial.caveat.reason)
+            else:
+                self._remark(trial.caveat.reason)
+        for name, step in sorted(self._not_held):
+            if name != "failed-write" and ("failed-write", step) in self._found:
+                self._skip(name, step, "It was refused, but changed the state. See the failed-write finding.")
+                report.held = [held for held in report.held if (held.probe, held.step) != (name, step)]
         for finding, scenario, run in self._found.values():
             if self._saver:
                 finding.scenario = str(self._saver.save(finding, scenario, run.redactor))
@@ -355,13 +476,18 @@ class _Prober:
         report.skipped.sort(key=lambda note: PROBES.index(note.probe))
         if has_run and not (tried or report.unknown):
             self._unknown("journey", None, "No probe applies to this journey, so nothing was shown.")
-        elif has_run and not report.unknown and not any(call.effects for call in self._journey.writes):
+        elif has_run and not report.unknown and not any(map(_acts, self._journey.writes)):
             self._unknown("journey", None, "No write of the journey was seen to change anything.")
         if any(finding.severity == "error" for finding in report.findings):
             report.verdict = "fail"
         elif not report.unknown:
             report.verdict = "pass"
         return report
+
+
+def _acts(call: Call) -> bool:
+    """Return whether a call was seen to change anything in the happy run."""
+    return bool(call.effects or call.shifts)
 
 
 def _has_reply(record: CallRecord) -> bool:

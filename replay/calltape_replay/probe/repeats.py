@@ -12,11 +12,14 @@ from calltape_proxy.model.jsontext import Json
 from calltape_proxy.values import pointer, walk
 from calltape_replay.probe.effects import Effect
 from calltape_replay.probe.journey import Call, Journey
-from calltape_replay.probe.trials import Judgement, Seen, Skip, Suspicion, Trial, Unjudged, bare, unobservable
+from calltape_replay.probe.ledgers import amounts_in
+from calltape_replay.probe.shifts import Shift
+from calltape_replay.probe.trials import Judgement, Seen, Skip, Suspicion, Trial, Unjudged, bare, doubt, unobservable
 from calltape_replay.scenario.format import ScenarioCheck
 from calltape_replay.scenario.references import steps_named
 
 COPIES = 5
+_MORE_THAN_ONCE = 1.5  # times as far as one call moves a time
 _KEY = re.compile(r"idempot|dedup|client_(request_)?token")
 _WARNS_OF_REPEATS = re.compile(
     r"\b(repeat|retry|twice|again)[^.]{0,80}\b(unless|without)\b|without [^.]{0,40}key", re.I
@@ -56,10 +59,28 @@ def repeated(seen: Seen) -> list[Effect]:
 
 def _judge_retry(promise: str | None, seen: Seen) -> Judgement:
     doubled = repeated(seen)
-    if not doubled:
-        return _without_doubling(seen)
     what = f"Sending {seen.trial.call.name} again repeated its effect"
-    return _suspicion(seen, what, promise, doubled, seen.unchanged(doubled))
+    if doubled:
+        return _suspicion(seen, what, promise, doubled, seen.unchanged(doubled))
+    moved = [shift for shift in seen.shifts if shift.moved is not None]
+    same = [shift for shift in moved if any(map(shift.repeats, _in_happy_run(seen, shift)))]
+    if same:
+        checks = [shift.unchanged(seen.during) for shift in same]
+        return _suspicion(seen, what, promise, [shift.effect for shift in same], checks)
+    if moved:
+        detail = (
+            f"Sending {seen.trial.call.name} again moved a time by more than had passed, though not as the first call "
+            f"did ({seen.describe([shift.effect for shift in moved])})."
+        )
+        return Suspicion("warning", detail, [shift.unchanged(seen.during) for shift in moved])
+    asides = [effect for effect in seen.asides if not seen.is_refused or amounts_in(effect)]  # a log notes refusals
+    if asides:
+        return doubt(seen, asides, seen.unchanged(asides))
+    return _without_doubling(seen)
+
+
+def _in_happy_run(seen: Seen, shift: Shift) -> list[Shift]:
+    return [each for each in seen.trial.call.shifts if each.effect.place == shift.effect.place]
 
 
 def _judge_race(promise: str | None, seen: Seen) -> Judgement:
@@ -68,18 +89,39 @@ def _judge_race(promise: str | None, seen: Seen) -> Judgement:
     for effect in seen.effects or ():
         if once.get(effect.place) and round(effect.amount / once[effect.place], 4) in range(2, COPIES + 1):
             multiplied.append(effect)
-    if not multiplied:
-        return _without_doubling(seen)
     what = f"Sending {seen.trial.call.name} {COPIES} times at once had the effect of more than one call"
-    checks = [effect.at_most(once[effect.place], seen.during) for effect in multiplied]
-    return _suspicion(seen, what, promise, multiplied, checks)
+    if multiplied:
+        checks = [effect.at_most(once[effect.place], seen.during) for effect in multiplied]
+        return _suspicion(seen, what, promise, multiplied, checks)
+    return _judge_raced_times(promise, what, seen) or _judge_raced_asides(seen) or _without_doubling(seen)
+
+
+def _judge_raced_times(promise: str | None, what: str, seen: Seen) -> Judgement:
+    for shift in seen.shifts:
+        once = max((each.gain for each in _in_happy_run(seen, shift)), key=abs, default=0)
+        if not once or shift.gain / once < _MORE_THAN_ONCE:
+            continue
+        check = shift.at_most(once * _MORE_THAN_ONCE, seen.during)
+        if check:
+            return _suspicion(seen, what, promise, [shift.effect], [check])
+        reason = f"{what} ({seen.describe([shift.effect])}), but no scenario can check how far that time moves."
+        return Unjudged(reason, is_unknown=promise is not None)
+    return None
+
+
+def _judge_raced_asides(seen: Seen) -> Judgement:
+    once = {effect.place: effect.amount for effect in seen.trial.call.asides}
+    grown = [effect for effect in seen.asides if effect.amount > once.get(effect.place, 0)]
+    if not grown:
+        return None
+    return doubt(seen, grown, [effect.at_most(once.get(effect.place, 0), seen.during) for effect in grown])
 
 
 def _without_doubling(seen: Seen) -> Judgement:
     call = seen.trial.call
     if seen.trial.probe == "retry" and seen.is_refused:
         return None
-    if seen.effects is None or not call.effects:
+    if seen.effects is None or not (call.effects or call.shifts):
         return unobservable(call, has_state=seen.has_state and seen.effects is not None)
     if not seen.has_state and not any(effect.amount for effect in call.effects) and call.words.isdisjoint(_SETS):
         reason = f"The journey's reads show that {call.name} took effect, but not how often. Give it a `state`."

@@ -7,6 +7,7 @@ from msgspec.structs import replace
 
 from calltape_oracles.inference import names
 from calltape_proxy.runtime.formatting import numbered
+from calltape_proxy.transport.target import Target
 from calltape_replay.probe.journey import Call, Journey
 from calltape_replay.probe.trials import Suspicion, Trial, bare
 from calltape_replay.scenario.format import Scenario, Step
@@ -30,9 +31,10 @@ def reads_as_state(journey: Journey) -> dict[str, Step]:
     return reads
 
 
-def plan_of(journey: Journey, scenario: Scenario) -> Plan:
-    """Return the journey's plan with another scenario in it."""
-    return dataclasses.replace(journey.plan, file=dataclasses.replace(journey.plan.file, scenario=scenario))
+def plan_of(journey: Journey, scenario: Scenario, target: Target | None = None) -> Plan:
+    """Return the journey's plan with another scenario in it, and another target if one is given."""
+    file = dataclasses.replace(journey.plan.file, scenario=scenario)
+    return dataclasses.replace(journey.plan, file=file, target=target or journey.plan.target)
 
 
 def script(journey: Journey, trials: Sequence[Trial], before: Sequence[Call]) -> Scenario:

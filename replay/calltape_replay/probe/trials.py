@@ -13,6 +13,7 @@ from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import CallRecord
 from calltape_replay.probe.effects import Effect
 from calltape_replay.probe.journey import Call, is_refusal
+from calltape_replay.probe.shifts import Shift
 from calltape_replay.scenario import references
 from calltape_replay.scenario.format import ScenarioCheck, Step
 
@@ -60,6 +61,8 @@ class Seen:
     has_state: bool  # false if the journey's reads stand in for it
     refused: Collection[tuple[Probe, str]]  # each probe, with the things and steps for which the service said no
     probes: Collection[Probe]  # those that are being run
+    asides: list[Effect]  # the rows that its last step added to lists that may be logs
+    shifts: list[Shift]  # the times that its last step moved far
 
     @property
     def during(self) -> str:
@@ -106,6 +109,7 @@ class Trial:
     then: Call | None = None  # the call that follows, and is watched in its place
     about: Collection[str] = ()  # what `Seen.refused` remembers if the service says no
     shares_run: bool = False  # a sound service changes nothing, so others can follow in the same run
+    caveat: Unjudged | None = None  # what was not tried, which is said if the service holds
 
     @property
     def watched(self) -> Call:
@@ -128,6 +132,15 @@ def unobservable(call: Call, *, has_state: bool) -> Unjudged:
         return Unjudged(f"{call.name} changed nothing in the state in the happy run.")
     reason = f"The effect of {call.name} cannot be seen. Give the scenario a `state`, or a read that shows it."
     return Unjudged(reason, is_unknown=True)
+
+
+def doubt(seen: Seen, asides: Sequence[Effect], checks: Sequence[ScenarioCheck]) -> Suspicion:
+    """Warn of rows that a trial added to lists that may be logs."""
+    detail = (
+        f"When {seen.trial.call.name} was sent {seen.trial.what}, {seen.describe(asides)}. That is a fault unless the "
+        "list is only a log, which could not be shown. If it is one, add it to the state's `ignore`."
+    )
+    return Suspicion("warning", detail, checks)
 
 
 def bare(step: Step, **changes: Json) -> Step:
