@@ -62,7 +62,7 @@ class Structure(RecordSearch):
             if column.role == "any_name" and not table.is_tabular and _is_handle(cells[0], first):
                 continue
             label = table.header[column.position]
-            if column.kind == "secret" and not table.is_tabular and not _holds_secret(label, cells[0], text):
+            if column.kind == "secret" and not table.is_tabular and not _holds_secret(label, cells[0], table, text):
                 continue
             yield from _in_column(column, cells, text)
         yield from _full_names(columns, rows)
@@ -92,12 +92,13 @@ def _full_names(columns: list[Column], rows: list[list[Cell]]) -> Iterator[Hit]:
                 yield Hit(0, 0, FIELD, "name", full_name)
 
 
-def _holds_secret(label: str, cell: Cell, text: str) -> bool:
+def _holds_secret(label: str, cell: Cell, table: Table, text: str) -> bool:
     """A plain field with an English name is left to fields.py, which can tell a secret from code or a status."""
     # In a stored list of headers, a scheme such as `Bearer` and a cookie's attributes stay.
     if cell.quote and (label.lower().endswith(("cookie", "authorization")) or OPENING in cell.text):
         return False
-    if names.field_kind(label) == "secret" and not _DECORATED.search(text, max(0, cell.start - 24), cell.start):
+    is_plain = not table.is_form and not _DECORATED.search(text, max(0, cell.start - 24), cell.start)
+    if is_plain and names.field_kind(label) == "secret":
         return False
     return passwords.could_be_secret(cell.text, label)
 

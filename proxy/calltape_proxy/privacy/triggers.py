@@ -44,6 +44,8 @@ _TWO_CAPITALISED = rb"[a-z\x80-\xbf] [A-Z\xc3][a-z\x80-\xbf]"
 _IN_HEADER = rb"(?:[*`]*(?:[,;|\t\r\n\xe2\xef]| [ |\xe2]|\\+[nrt]))"
 _PARTS_OF_NAME = rb"""(?i:name)[\\"']*: ?[\[{][\[{\\"' \nn]*(?i:first|given|family|last)"""
 _EMAIL_IN_ROW = rb"""["'], ?\\*["'][\w.+-]+@[\w.-]+\\*["'][,)\]]"""
+# A control's label may be anywhere on its page, and be followed by anything.
+_FORM_CONTROL = rb"(?:<|\\u003[Cc])(?i:input|textarea|select)[\s>\\]"
 # Shorter terms end too many other words, as `rue` ends `true`.
 _MIN_UNBOUNDED_TERM = 5
 _STRIDE = 2048
@@ -113,6 +115,7 @@ class _Patterns:
             b"%b(?:s?%b|%b)" % (people, _THEN_NAME, then_name_label),
             _PARTS_OF_NAME,
             _EMAIL_IN_ROW,
+            _FORM_CONTROL,
             b"BEGIN:VCARD",
         ]
         self._weak_label = spell.labels(_terms("any_name", "place", "condition", "document"))

@@ -59,6 +59,8 @@ class Table(SensitiveStruct, eq=True):
     parents: tuple[str, ...] = ()
     # False for an object, whose labels stand beside its values.
     is_tabular: bool = True
+    # True where an attribute or a `<label>` names each value, as in an HTML form.
+    is_form: bool = False
 
 
 def is_label(text: str) -> bool:

@@ -47,7 +47,7 @@ def elements(text: str) -> Group:
             term = None
         siblings = stack[-1][1].items
         is_empty = rest.endswith("/")
-        content = None if is_empty else _content(text, tag.end())
+        content = None if is_empty else content_at(text, tag.end())
         element = Group([])
         if name == "tr":
             if id(siblings) not in tables:
@@ -59,7 +59,7 @@ def elements(text: str) -> Group:
             root.items.append((name, element))  # the elements in a cell may have labels of their own
         else:
             for attribute in _ATTRIBUTE.finditer(text, *tag.span(3)):
-                element.items.append((attribute[1], _cell(attribute)))
+                element.items.append((attribute[1], cell_of(attribute)))
             if content:
                 siblings.append((name, content))
             if content and element.items:
@@ -97,19 +97,20 @@ def _close_implied(stack: list[tuple[str, Group]], name: str) -> None:
 def _table_cell(text: str, position: int) -> Cell:
     """Return what a reader sees in the cell that opens here, through any links and other markup in it."""
     end = _CELL_END.search(text, position)
-    runs = [_cell(run) for run in _TEXT_RUN.finditer(text, position - 1, end.start() if end else len(text))]
+    runs = [cell_of(run) for run in _TEXT_RUN.finditer(text, position - 1, end.start() if end else len(text))]
     runs = [run for run in runs if run.text.strip()]
     if not runs:
         return Cell("", 0, 0)
     return Cell(" ".join(run.text for run in runs), runs[0].start, runs[-1].end)
 
 
-def _content(text: str, position: int) -> Cell | None:
+def content_at(text: str, position: int) -> Cell | None:
+    """Return the text of the element whose opening tag ends here, or None if it holds other elements."""
     found = _CONTENT.match(text, position)
-    return _cell(found) if found else None
+    return cell_of(found) if found else None
 
 
-def _cell(found: re.Match[str]) -> Cell:
+def cell_of(found: re.Match[str]) -> Cell:
     """Return the cell for the last group that matched."""
     index = found.lastindex or 0
     raw = found[index].rstrip()

@@ -14,6 +14,7 @@ from calltape_proxy.values.vcards import vcards
 # An indented line after a blank one may still belong to a label above.
 _PARAGRAPH = re.compile(r"(?:[^\n]++|\n(?!\r?\n\S))++")
 _LABEL_IN_MARKUP = re.compile(r"[:：] ?</(?:b|strong|span|label|em)>|</(?:b|strong|span|label|em)> ?[:：]")
+_NAMED_IN_MARKUP = re.compile(r"(?i)<(?:input|textarea|select)[\s>]|\s(?:name|key|property|itemprop)\s*+=")
 _MAX_GAP_BETWEEN_ROWS = 24
 
 
@@ -51,6 +52,10 @@ def _in_each_layout(text: str, focus: Focus, is_header: IsHeader) -> Iterator[Ta
         yield from flatten(elements(text))
         if _LABEL_IN_MARKUP.search(text):
             yield from flatten(labelled(without_tags(text)))
+    if "<" in text and _NAMED_IN_MARKUP.search(text):
+        from calltape_proxy.values.forms import named_values  # most traffic has no markup
+
+        yield from named_values(text, is_header)
     yield from inserts(text)
     yield from vcards(text)
     for start, end in gaps:
