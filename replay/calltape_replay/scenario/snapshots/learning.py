@@ -209,8 +209,14 @@ class _Learner:
             )
             return replace(origin, family=f"{call} {keys}", creates=creates and not self._has_id_above(path))
         if is_plain_number or text.isdecimal():
-            return origin
+            return replace(origin, is_new_count=self._is_new_count(path))
         return replace(origin, family=rows.rough_shape(text))
+
+    def _is_new_count(self, path: Path) -> bool:
+        if path[0] != "changes" or path[2:] != ("after",):
+            return False
+        place = pointer.at(self._samples[-1].views[self._name], (*path[:2], "at"))
+        return names.is_counter_key(str(place).rpartition("/")[2])
 
     def _nouns(self, path: Path) -> frozenset[str]:
         keys = [step for step in path[1:] if isinstance(step, str)]

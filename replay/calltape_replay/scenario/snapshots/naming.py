@@ -30,6 +30,7 @@ class Origin:
     family: str
     nouns: frozenset[str] = frozenset()  # what the call and the path to the value speak of
     creates: bool = False  # it is the id of the row that the call made
+    is_new_count: bool = False  # it is what a count in the state changed to
 
     @property
     def is_id(self) -> bool:
@@ -115,7 +116,8 @@ class Variables:
         is_noisy = is_size and (quantity(texts[-1] or "") or 0) >= MIN_NOISY_SIZE
         related = self._at_distance(texts, origin) if form in _MEASURED and not is_noisy else None
         # A count may equal an id by chance. Its distance from another count says more.
-        found = (related if origin.is_count else None) or self._same(texts) or self._same_offset(texts) or related
+        found = related if origin.is_count or origin.is_new_count else None
+        found = found or self._same(texts) or self._same_offset(texts) or related
         # Two tables may count in step until a run is cut short, so each create's serial number is a value of its own.
         is_twin = found and origin.creates and form == "integer" and not found.offset
         if found and is_twin and all(each.origin.step != origin.step for each in (found.variable, *found.twins)):

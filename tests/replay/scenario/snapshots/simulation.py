@@ -24,7 +24,12 @@ def iso(seconds, timespec="seconds"):
 
 
 def view(reply):
-    """A string is an MCP tool's text, an exception is its error, and anything else is an API's JSON body."""
+    """A string is an MCP tool's text, an exception is its error, and anything else is an API's JSON body.
+
+    A tuple holds the changes to a state source.
+    """
+    if isinstance(reply, tuple):
+        return {"outcome": "ok", "changes": list(reply)}
     if isinstance(reply, str | Exception):
         result = {"content": [{"type": "text", "text": str(reply)}], "isError": isinstance(reply, Exception)}
         return views.reply_view("error" if result["isError"] else "ok", Result(result))

@@ -402,3 +402,13 @@ def test_a_token_is_not_held_to_a_structure_that_three_runs_shared_by_chance(tok
     simulation = Simulation(lambda number, now: {"do": {"stamp": tokens[min(number, 4)], "total": 9}})
     simulation.assert_keeps_passing()
     assert simulation.verdict(put("/do/total", 8)) == "fail"
+
+
+@pytest.mark.parametrize(("other_logins", "gain", "verdict"), [(5, 1, "pass"), (0, 2, "fail")])
+def test_a_count_in_the_state_is_not_tied_to_an_id_that_kept_pace_with_it(other_logins, gain, verdict):
+    def changes(before, gain):
+        return ({"at": "/users/id=1/login_count", "before": before, "after": before + gain},)
+
+    simulation = Simulation(lambda number, now: {"do": {"id": number + 1}, "state": changes(number, 1)})
+    later = changes(simulation.number + other_logins, gain)
+    assert simulation.verdict(lambda replies: replies.update(state=later)) == verdict
