@@ -1,6 +1,8 @@
 """What an API's requests are matched on, apart from their headers."""
 
 import base64
+import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 from urllib.parse import parse_qsl
 
@@ -11,6 +13,9 @@ from calltape_proxy.protocols.message import Head, Message
 from calltape_proxy.tape import binary
 from calltape_proxy.values import multipart
 from calltape_replay.playback.interactions import Interaction, section
+
+_JOINED_WORDS = re.compile(r"\w[-_. +]\w")
+_MAX_SEGMENTS = 32
 
 
 class Content(NamedTuple):
@@ -52,6 +57,28 @@ def content(request: Message, target: str) -> Content:
     only_queries = operations is not None and operations.complete and not operations.may_mutate
     # The operation is in the arguments too, and a placeholder may keep a recorded one from being parsed.
     return Content(name, {"name": routes.without_operation(name), "arguments": arguments}, only_queries)
+
+
+def with_a_segment_as_id(content: dict[str, Any]) -> Iterator[dict[str, Any]]:
+    """Yield the content with each segment of its path that may be a person's name, such as `Ann Lee`, as an id.
+
+    The tape has a placeholder there, which reads as an id although the live segment does not.
+    """
+    method, _, path = content["name"].partition(" ")
+    segments = path.split("/", _MAX_SEGMENTS)
+    for index, segment in enumerate(segments):
+        if not _JOINED_WORDS.search(segment):
+            continue
+        arguments = dict(content.get("arguments", {}))
+        ids = []
+        for slot in routes.slots(routes.numbered(path)):
+            ids.append(arguments.pop(f"{{{slot}}}" if f"{{{slot}}}" in arguments else slot, None))
+        ids.insert(segments[:index].count("{id}"), segment)
+        folded = "/".join([*segments[:index], "{id}", *segments[index + 1 :]])
+        for slot, value in zip(routes.slots(routes.numbered(folded)), ids, strict=False):
+            if value is not None:
+                arguments[f"{{{slot}}}" if slot in arguments else slot] = value
+        yield {**content, "name": f"{method} {folded}", "arguments": arguments}
 
 
 def _readable_part(value: Json) -> Json:

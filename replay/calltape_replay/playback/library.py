@@ -1,6 +1,6 @@
 """A recording made ready to play. It does not change, so any number of conversations can share it."""
 
-from collections.abc import Collection, Hashable, Iterable
+from collections.abc import Collection, Hashable, Iterable, Iterator
 from functools import cached_property
 from typing import Any, NamedTuple
 
@@ -80,6 +80,14 @@ class Library:
         if self._ignore:
             params = {**params, "arguments": walk.without_fields(params.get("arguments"), self._ignore)}
         return Lookup(name, {**rpc.request_content(params), "method": method}, preferences, only_queries)
+
+    def readings(self, request: Message) -> Iterator[Lookup]:
+        """Yield what to match a live request on, in order of preference."""
+        lookup = self.lookup(request)
+        yield lookup
+        if request.method == api.METHOD and request.head:
+            for content in http.with_a_segment_as_id(lookup.content):
+                yield lookup._replace(content=content)
 
     def _add_page(self, page: Recording) -> None:
         self.tools.update(page.catalogue())

@@ -2,7 +2,7 @@
 
 import copy
 from collections import deque
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import Self
 
 from calltape_proxy.model import jsontext
@@ -140,8 +140,14 @@ class Playback(McpServer):
         await self._play(player, request, emit, resume=is_retry and player.seek(params.get("requestState")))
 
     def _find(self, request: Message) -> tuple[Lookup, Group | None]:
-        lookup = self._library.lookup(request)
-        return lookup, self._progress.find(lookup.content)
+        readings = list(self._readings(request))
+        for lookup in readings:
+            if group := self._progress.find(lookup.content):
+                return lookup, group
+        return readings[0], None
+
+    def _readings(self, request: Message) -> Iterator[Lookup]:
+        return self._library.readings(request)
 
     def _choose(self, request: Message, lookup: Lookup, group: Group | None) -> tuple[Group, Interaction]:
         """Narrow a group by the request's headers, and take its next interaction. Raises PlaybackMiss."""

@@ -19,7 +19,6 @@ from calltape_proxy.tape.spool import Spool, SpooledTask
 from calltape_proxy.transport import scope
 from calltape_proxy.transport.forward.origins import Origin
 from calltape_replay.playback.client import PlaybackClient
-from calltape_replay.playback.index import Group
 from calltape_replay.playback.library import Lookup
 from calltape_replay.playback.misses import Miss
 from calltape_replay.playback.placeholder_match import unify
@@ -72,17 +71,10 @@ class ServicePlayback(Playback):
                 played.add(interaction.call.seq)
         return played
 
-    def _find(self, request: Message) -> tuple[Lookup, Group | None]:
-        readings = list(self._readings(request))
-        for lookup in readings:
-            if group := self._progress.find(lookup.content):
-                return lookup, group
-        return readings[0], None
-
     def _readings(self, request: Message) -> Iterator[Lookup]:
-        lookup = self._library.lookup(request)
-        for content in self._carried.readings(lookup.content):
-            yield lookup._replace(content=content)
+        for lookup in self._library.readings(request):
+            for content in self._carried.readings(lookup.content):
+                yield lookup._replace(content=content)
 
 
 class RecordedService:
