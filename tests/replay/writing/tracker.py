@@ -24,7 +24,8 @@ def pick(alphabet, size):
 def call(name, given):
     match name:
         case "list_teams":
-            return random.sample([{"id": n + 1, "name": team} for n, team in enumerate(("Red", "Blue", "Green"))], 3)
+            teams = [{"id": n + 1, "name": team} for n, team in enumerate(("Red", "Blue", "Green"))]
+            return random.Random(len(data["people"])).sample(teams, 3)
         case "add_person":
             assert given["requestId"] not in data["keys"] and "@" in given["email"]
             data["keys"].append(given["requestId"])
