@@ -13,8 +13,9 @@ from calltape.cli.options import add_inputs, positive_number
 from calltape.cli.reporting import add_reports, report_files, write_reports
 from calltape.cli.targets import add_target, target_options
 from calltape_proxy.runtime.formatting import counted
-from calltape_replay.probe.prober import MAX_TRIALS, PROBES, ProbeOptions
+from calltape_replay.probe.prober import MAX_TRIALS, ProbeOptions
 from calltape_replay.probe.report import ProbeFinding, ProbeNote, ProbeReport
+from calltape_replay.probe.trials import PROBES
 
 EXAMPLE = """\
 calltape probe checkout.yaml -o findings

@@ -85,6 +85,11 @@ class Call:
         return frozenset(names.words(text)) | names.nouns(text)
 
     @property
+    def acts(self) -> bool:
+        """Whether it was seen to change anything in the happy run."""
+        return bool(self.effects or self.shifts)
+
+    @property
     def opens_account(self) -> bool:
         """Whether it is a login or a sign-up, which anyone may call."""
         return names.is_login_name(self.name) or names.is_sign_up_name(self.name)

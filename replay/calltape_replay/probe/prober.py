@@ -4,7 +4,6 @@ import dataclasses
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import get_args
 
 from msgspec.structs import replace
 
@@ -17,12 +16,12 @@ from calltape_proxy.tape import reports
 from calltape_proxy.tape.recorder import Recorder
 from calltape_proxy.transport.target import Target
 from calltape_replay.probe import absences, access, arguments, controls, ledgers, refusals, repeats, scripts
-from calltape_replay.probe.effects import Effect, effects_of, is_bookkeeping, is_observed
 from calltape_replay.probe.journey import Call, Journey, is_refusal
-from calltape_replay.probe.report import HeldProbe, ProbeFinding, ProbeNote, ProbeReport
+from calltape_replay.probe.observer import Observer
+from calltape_replay.probe.report import ProbeFinding, ProbeReport
 from calltape_replay.probe.saving import Saver, as_yaml
-from calltape_replay.probe.shifts import Shift, shifts_of
-from calltape_replay.probe.trials import Judgement, Probe, Seen, Skip, Suspicion, Trial, Unjudged, doubt
+from calltape_replay.probe.tally import Tally
+from calltape_replay.probe.trials import PROBES, Judgement, Probe, Seen, Skip, Suspicion, Trial, Unjudged, doubt
 from calltape_replay.scenario import suite
 from calltape_replay.scenario.format import Scenario
 from calltape_replay.scenario.guesses import Guesses
@@ -33,15 +32,7 @@ from calltape_replay.scenario.report import ScenarioResult
 from calltape_replay.scenario.scenario_run import RunOptions, ScenarioRun
 from calltape_replay.scenario.snapshots.clock import DAY
 
-PROBES: tuple[Probe, ...] = get_args(Probe)
 MAX_TRIALS = 200
-_NOT_APPLICABLE = {
-    "failed-write": "No write was refused.",
-    "other-account": "No step uses an id of something that the account owns.",
-    "skipped-step": "No step uses an id from a reply, or builds on an earlier write.",
-    "after-delete": "The journey deletes or cancels nothing by its id.",
-    "bad-argument": "No step has an amount, or a schema that forbids a value.",
-}
 
 
 @dataclass(frozen=True, repr=False, kw_only=True)
@@ -89,17 +80,11 @@ class _Prober:
         self._options = options
         self._saver = saver
         self._journey = Journey(plan, {})
+        self._observer = Observer(self._journey)
         self._report = ProbeReport(name=plan.file.name, seed=options.seed, writes={"at_most": 0, "made": 0})
         self._probes = [name for name in PROBES if name in (options.only or PROBES)]
-        self._redact: Callable[[str], str] = str
-        self._ambient: set[tuple[str, str]] = set()  # the places that a read changes too
-        self._shared: set[tuple[str, str]] = set()  # the lists that every write adds to, which may be logs
-        self._logs: set[tuple[str, str]] = set()  # the lists that a refused call was seen to add to
-        self._elapsed = 0.0  # the seconds that the last run took
-        self._held_against_other: list[Trial] = []
-        self._not_held: set[tuple[Probe, str]] = set()  # where a trial's finding went to another probe
+        self._tally = Tally(self._report, self._probes)
         self._refused: set[tuple[Probe, str]] = set()
-        self._found: dict[tuple[Probe, str], tuple[ProbeFinding, Scenario, ScenarioRun]] = {}
 
     async def run(self) -> ProbeReport:
         if await self._list_tools():
@@ -108,7 +93,7 @@ class _Prober:
                 self._warn_of_pinned_ids()
                 await self._run_trials()
                 await self._check_other_account()
-        return self._finished()
+        return self._tally.finished(self._journey, self._saver)
 
     async def _list_tools(self) -> bool:
         """Connect, calling nothing, to learn which steps write."""
@@ -117,9 +102,10 @@ class _Prober:
             return True
         result, run = await self._run(Scenario(version=2, name=plan.file.name, timeout=plan.file.scenario.timeout))
         if run is None or any(check.id == "service" for check in result.checks):
-            self._unknown("journey", None, result.problems[0].detail)
+            self._tally.unknown("journey", None, result.problems[0].detail)
             return False
         self._journey = Journey(plan, run.catalogue)
+        self._observer = Observer(self._journey)
         return True
 
     def _announce(self) -> None:
@@ -140,7 +126,7 @@ class _Prober:
     def _warn_of_pinned_ids(self) -> None:
         pinned = ", ".join(self._journey.pinned_ids())
         if pinned:
-            self._remark(
+            self._tally.remark(
                 f"The snapshot expects the same id in every run from: {pinned}. Rows that probing leaves behind may "
                 "change it, and the scenario will then fail on a sound service. Give it a `reset` or a `start`, or "
                 "restore the service's data afterwards."
@@ -156,21 +142,9 @@ class _Prober:
             report.judged_by = "reads" if reads else "replies"
         result, run = await self._run(replace(journey.scenario, reads=journey.scenario.reads | reads))
         if run is None or run.halted or not run.results:
-            self._unknown("journey", None, f"The journey itself does not work. {result.problems[0].detail}")
+            self._tally.unknown("journey", None, f"The journey itself does not work. {result.problems[0].detail}")
             return False
-        for call in journey.calls:
-            call.record = run.results.get(call.id)
-            call.is_probed = call.is_probed and call.record is not None and not is_refusal(call.record)
-            if call.is_read and call.record and call.record.tool_class == "read" and not call.step.within:
-                self._ambient |= {effect.place for effect in self._effects(run, call.id, call) or ()}
-        for call in journey.writes:
-            call.effects = self._effects(run, call.id, call) or []
-        shared = ledgers.shared_lists(journey.writes)
-        self._shared = {place for place in shared if not ledgers.is_ledger(place, journey.writes)}
-        for call in journey.calls:
-            call.effects = self._effects(run, call.id, call) or []
-            call.asides = self._asides(run, call.id, call)
-            call.shifts = self._shifts(run, call.id)
+        self._observer.learn(run)
         # Rows that earlier probing left behind show in what reads return, and say nothing against the journey.
         excused = {f"step:{call.id}" for call in journey.calls if call.is_read} & run.snapshot_checks
         excused |= {f"{kind}:{name}" for name in reads for kind in ("changes", "reads")}
@@ -182,7 +156,7 @@ class _Prober:
                 if check.verdict == "fail" and check.id.startswith("step:"):
                     report.notes.append(f"The happy run differs from the snapshot. {check.detail}")
             else:
-                self._unknown("journey", None, f"The scenario does not pass as it is. {check.detail}")
+                self._tally.unknown("journey", None, f"The scenario does not pass as it is. {check.detail}")
         return True
 
     def _derive(self) -> Iterator[Trial | Skip]:
@@ -202,23 +176,23 @@ class _Prober:
         trials: list[Trial] = []
         for each in self._derive():
             if isinstance(each, Skip):
-                self._skip(each.probe, each.step, each.reason)
-            elif each.probe in ("retry", "race") and self._journey.scenario.state and not _acts(each.call):
-                self._skip(each.probe, each.call.id, "It changed nothing in the state in the happy run.")
+                self._tally.skip(each.probe, each.step, each.reason)
+            elif each.probe in ("retry", "race") and self._journey.scenario.state and not each.call.acts:
+                self._tally.skip(each.probe, each.call.id, "It changed nothing in the state in the happy run.")
             elif len(trials) < self._options.max_trials:
                 trials.append(each)
             else:
-                self._unknown(each.probe, each.call.id, "It was not tried in full. Raise --max-trials.")
+                self._tally.unknown(each.probe, each.call.id, "It was not tried in full. Raise --max-trials.")
         done = 0
         for group in _groups(trials):
             done += len(group)
             probes = ", ".join(dict.fromkeys(trial.probe for trial in group))
-            self._options.on_progress(self._redact(f"[{done}/{len(trials)}] {group[0].call.id} ({probes})"))
+            self._options.on_progress(self._tally.redact(f"[{done}/{len(trials)}] {group[0].call.id} ({probes})"))
             await self._run_group(group)
 
     async def _check_other_account(self) -> None:
         """What held against the other account is `unknown`, unless that account is shown to work."""
-        other, held = self._options.other_account, self._held_against_other
+        other, held = self._options.other_account, self._tally.held_against_other
         if not (other and held) or access.is_shown_to_work(self._journey, other):
             return
         target = controls.with_made_up_account(self._journey.plan.target, other)
@@ -231,7 +205,7 @@ class _Prober:
             f"right, add a step with `account: {other}` that succeeds, such as a read of its own data."
         )
         for trial in held:
-            self._unknown(trial.probe, trial.call.id, reason)
+            self._tally.unknown(trial.probe, trial.call.id, reason)
 
     def _controls(self, trial: Trial) -> Iterator[Trial]:
         return controls.controls(self._journey, trial, self._options.other_account or "")
@@ -253,11 +227,11 @@ class _Prober:
             if isinstance(judgement, Suspicion):
                 suspected.append((trial, judgement))
             else:
-                self._note(trial, judgement)
+                self._tally.note(trial, judgement)
         for trial, suspicion in suspected:
             await self._confirm(trial, suspicion)
         for trial in alone:
-            if not self._has_error(trial.probe, trial.call.id):
+            if not self._tally.has_error(trial.probe, trial.call.id):
                 await self._run_group([trial])
 
     def _see(
@@ -290,14 +264,14 @@ class _Prober:
         return Seen(
             trial=trial,
             record=record,
-            effects=self._effects(run, trial.sent[-1].id or "", trial.watched),
-            effects_of=lambda call: self._effects(run, call.id, call) or [],
+            effects=self._observer.effects(run, trial.sent[-1].id or "", trial.watched),
+            effects_of=lambda call: self._observer.effects(run, call.id, call) or [],
             matcher=RedactingMatcher(run.redactor),
             has_state=bool(self._journey.scenario.state),
             refused=self._refused,
             probes=self._probes,
-            asides=self._asides(run, trial.sent[-1].id or "", trial.watched),
-            shifts=self._shifts(run, trial.sent[-1].id or ""),
+            asides=self._observer.asides(run, trial.sent[-1].id or "", trial.watched),
+            shifts=self._observer.shifts(run, trial.sent[-1].id or ""),
         )
 
     def _judge(self, seen: Seen) -> Judgement:
@@ -325,11 +299,11 @@ class _Prober:
             is_graver = refusal.severity == "error" and seen.record is not None
             return refusal if is_graver else judgement or refusal
         if isinstance(refusal, Suspicion):
-            self._not_held.add((trial.probe, trial.call.id))
+            self._tally.not_held.add((trial.probe, trial.call.id))
             return refusal if seen.record else judgement or refusal
         if trial.probe == "failed-write":
             return refusal
-        self._note(trial, refusal, "failed-write")
+        self._tally.note(trial, refusal, "failed-write")
         return judgement
 
     def _judge_the_rest(self, seen: Seen) -> Judgement:
@@ -342,16 +316,20 @@ class _Prober:
             described = seen.describe([each.effect for each in moved])
             detail = f"When {call.name} was sent {seen.trial.what}, {described}."
             return Suspicion("warning", detail, [each.unchanged(seen.during) for each in moved])
-        asides = [each for each in seen.asides if each.place in self._shared and not ledgers.names_request(each, call)]
+        asides = [
+            each
+            for each in seen.asides
+            if each.place in self._observer.shared and not ledgers.names_request(each, call)
+        ]
         if seen.is_refused:
-            self._logs |= {each.place for each in seen.asides if not ledgers.amounts_in(each)}
+            self._observer.logs |= {each.place for each in seen.asides if not ledgers.amounts_in(each)}
             asides = [each for each in asides if ledgers.amounts_in(each)]
         return doubt(seen, asides, seen.unchanged(asides)) if asides else None
 
     async def _confirm(self, trial: Trial, suspicion: Suspicion) -> None:
         """Keep the smallest scenario that shows the suspicion again. One that does not show again is `unknown`."""
         name, step = suspicion.probe or trial.probe, trial.call.id
-        if self._has_error(name, step) or ((name, step) in self._found and suspicion.severity == "warning"):
+        if self._tally.has_error(name, step) or ((name, step) in self._tally.found and suspicion.severity == "warning"):
             return
         for before in (scripts.fewest(self._journey, trial, suspicion), trial.before):
             scenario = scripts.reproduction(self._journey, trial, before, suspicion)
@@ -361,133 +339,26 @@ class _Prober:
             is_shown = has_failed and isinstance(self._see(trial, before, result, run), Seen)
             stays_down = suspicion.is_fatal and result.verdict == "unknown" and before is trial.before
             if run and (is_shown or stays_down):
-                guard = self._redact(as_yaml(suspicion.guard)) if suspicion.guard else None
-                detail = self._redact(suspicion.detail)
+                guard = self._tally.redact(as_yaml(suspicion.guard)) if suspicion.guard else None
+                detail = self._tally.redact(suspicion.detail)
                 finding = ProbeFinding(probe=name, step=step, severity=suspicion.severity, detail=detail, guard=guard)
-                self._found[name, step] = finding, scenario, run
+                self._tally.found[name, step] = finding, scenario, run
                 return
         if suspicion.severity == "error":
-            self._unknown(name, step, f"This was seen once, and not in two more runs: {suspicion.detail}")
+            self._tally.unknown(name, step, f"This was seen once, and not in two more runs: {suspicion.detail}")
         else:
-            self._skip(name, step, f"This was seen once, and not in two more runs: {suspicion.detail}")
-
-    def _effects(self, run: ScenarioRun, step: str, call: Call) -> list[Effect] | None:
-        effects = effects_of(run.timelines, step, RedactingMatcher(run.redactor))
-        if effects is None:
-            return None
-        subjects = call.words | self._journey.subjects
-        excused = self._ambient | self._shared
-        effects = [each for each in effects if each.place not in excused and not is_bookkeeping(each, subjects)]
-        if not effects and not is_observed(run.timelines, step):  # a log that grew says nothing of an unread source
-            return None
-        return effects
-
-    def _asides(self, run: ScenarioRun, step: str, call: Call) -> list[Effect]:
-        """Return the rows that `_effects` leaves out, apart from those of lists that are shown to be logs."""
-        subjects = call.words | self._journey.subjects
-        asides = []
-        for effect in effects_of(run.timelines, step, RedactingMatcher(run.redactor)) or ():
-            if not effect.only_adds or effect.place in self._ambient:
-                continue
-            if effect.place not in self._shared and not is_bookkeeping(effect, subjects):
-                continue
-            is_log = effect.place in self._logs or ledgers.names_request(effect, call)
-            if not is_log or ledgers.amounts_in(effect):
-                asides.append(effect)
-        return asides
-
-    def _shifts(self, run: ScenarioRun, step: str) -> list[Shift]:
-        shifts = shifts_of(run.timelines, step, self._elapsed, RedactingMatcher(run.redactor))
-        kept = []
-        for shift in shifts:
-            # Only the collection's name can excuse it: `next_billing_at` is named like a stamp.
-            rows = dataclasses.replace(shift.effect, at=f"{shift.effect.at.rpartition('/')[0]}/*")
-            if shift.effect.place not in self._ambient and not is_bookkeeping(rows, self._journey.subjects):
-                kept.append(shift)
-        return kept
+            self._tally.skip(name, step, f"This was seen once, and not in two more runs: {suspicion.detail}")
 
     async def _run(self, scenario: Scenario, target: Target | None = None) -> tuple[ScenarioResult, ScenarioRun | None]:
         started = time.monotonic()
         result, run = await self._attempt(scripts.plan_of(self._journey, scenario, target), Guesses())
-        self._elapsed = time.monotonic() - started
+        self._observer.elapsed = time.monotonic() - started
         self._report.runs += 1
         if run:
-            self._redact = run.redactor.text
+            self._tally.redact = run.redactor.text
             sent = [step for step in scenario.steps if step.id in run.results and run.results[step.id].sent]
             self._report.writes["made"] += scripts.count_writes(self._journey, replace(scenario, steps=sent))
         return result, run
-
-    def _has_error(self, name: Probe, step: str) -> bool:
-        return (name, step) in self._found and self._found[name, step][0].severity == "error"
-
-    def _note(self, trial: Trial, judgement: Unjudged | None, name: Probe | None = None) -> None:
-        name = name or trial.probe
-        if judgement is None:
-            self._report.held.append(HeldProbe(name, trial.call.id))
-            if name == "other-account":
-                self._held_against_other.append(trial)
-        elif judgement.is_unknown:
-            self._unknown(name, trial.call.id, judgement.reason)
-        else:
-            self._skip(name, trial.call.id, judgement.reason)
-
-    def _remark(self, text: str) -> None:
-        self._report.notes.append(self._redact(text))
-
-    def _skip(self, name: str, step: str | None, reason: str) -> None:
-        self._report.skipped.append(ProbeNote(name, step, self._redact(reason)))
-
-    def _unknown(self, name: str, step: str | None, reason: str) -> None:
-        self._report.unknown.append(ProbeNote(name, step, self._redact(reason)))
-
-    def _finished(self) -> ProbeReport:
-        report = self._report
-        report.name = self._redact(report.name)
-        for trial in self._held_against_other:
-            if trial.caveat is None or (trial.probe, trial.call.id) in self._found:
-                continue
-            if trial.caveat.is_unknown:
-                self._unknown(trial.probe, trial.call.id, trial.caveat.reason)
-            else:
-                self._remark(trial.caveat.reason)
-        for name, step in sorted(self._not_held):
-            if name != "failed-write" and ("failed-write", step) in self._found:
-                self._skip(name, step, "It was refused, but changed the state. See the failed-write finding.")
-                report.held = [held for held in report.held if (held.probe, held.step) != (name, step)]
-        for finding, scenario, run in self._found.values():
-            if self._saver:
-                finding.scenario = str(self._saver.save(finding, scenario, run.redactor))
-            report.findings.append(finding)
-        report.findings.sort(key=lambda finding: (finding.severity, PROBES.index(finding.probe)))
-        report.unknown = list(dict.fromkeys(report.unknown))
-        unsettled = {*self._found, *((note.probe, note.step) for note in report.unknown)}
-        report.held = [held for held in dict.fromkeys(report.held) if (held.probe, held.step) not in unsettled]
-        tried = {*self._found, *((held.probe, held.step) for held in report.held)}
-        report.skipped = [note for note in dict.fromkeys(report.skipped) if (note.probe, note.step) not in tried]
-        mentioned = {name for name, _ in (*tried, *unsettled)} | {note.probe for note in report.skipped}
-        has_run = any(call.record for call in self._journey.calls)
-        for name in PROBES:
-            if name not in self._probes:
-                self._skip(name, None, "It is not among those that --only names.")
-            elif not has_run:
-                self._skip(name, None, "The journey itself did not run.")
-            elif name not in mentioned:
-                self._skip(name, None, _NOT_APPLICABLE.get(name, "The journey has no write that succeeds."))
-        report.skipped.sort(key=lambda note: PROBES.index(note.probe))
-        if has_run and not (tried or report.unknown):
-            self._unknown("journey", None, "No probe applies to this journey, so nothing was shown.")
-        elif has_run and not report.unknown and not any(map(_acts, self._journey.writes)):
-            self._unknown("journey", None, "No write of the journey was seen to change anything.")
-        if any(finding.severity == "error" for finding in report.findings):
-            report.verdict = "fail"
-        elif not report.unknown:
-            report.verdict = "pass"
-        return report
-
-
-def _acts(call: Call) -> bool:
-    """Return whether a call was seen to change anything in the happy run."""
-    return bool(call.effects or call.shifts)
 
 
 def _has_reply(record: CallRecord) -> bool:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, get_args
 
 from msgspec.structs import replace
 
@@ -20,6 +20,7 @@ from calltape_replay.scenario.format import ScenarioCheck, Step
 Probe = Literal[
     "retry", "race", "failed-write", "other-account", "no-credential", "skipped-step", "after-delete", "bad-argument"
 ]
+PROBES: tuple[Probe, ...] = get_args(Probe)
 Severity = Literal["error", "warning"]
 REFUSED: list[Outcome] = ["error", "denied", "duplicate", "expired"]
 ANY_OUTCOME: list[Outcome] = ["ok", *REFUSED]
