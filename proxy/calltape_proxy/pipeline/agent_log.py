@@ -1,5 +1,6 @@
 """Records the agent's own side of a task: the prompt, the model's turns, built-in tool calls and the answer."""
 
+import re
 import time
 from collections.abc import Container
 
@@ -14,9 +15,11 @@ from calltape_proxy.pipeline.proxy import Proxy
 from calltape_proxy.pipeline.session import Session
 from calltape_proxy.protocols import rpc
 from calltape_proxy.protocols.message import Message
+from calltape_proxy.protocols.models.dialect import texts
 from calltape_proxy.tape.entries import CallEntry, MessageEntry
 
 CALL_ID = "calltape/toolUseId"  # in a built-in call's `_meta`: the model's id for the call
+_ERROR_OPENING = re.compile(r"\s*(?:Error\b|An error occurred|Traceback \()")
 
 
 def record_turn(session: Session, summary: TurnSummary) -> None:
@@ -101,7 +104,7 @@ class AgentLog:
             output = None
             if result:
                 output = "" if result.content is None else result.content
-            failed = result is not None and result.is_error
+            failed = result is not None and (result.is_error or _reads_as_error(result.content))
             self.tool_call(
                 use.name,
                 use.arguments,
@@ -119,3 +122,8 @@ class AgentLog:
         if entry.numbered or entry.stored:
             entry.ended = time.time()
             self._recorder.session(entry)
+
+
+def _reads_as_error(content: Json) -> bool:
+    """OpenAI's APIs have no mark for a failed tool, so frameworks say it in the result's first words."""
+    return _ERROR_OPENING.match("".join(texts(content)[:1])) is not None

@@ -452,3 +452,21 @@ def test_the_audit_follows_a_value_from_and_to_the_agents_own_tools(stage):
         ("read", "exposed", "POST /tickets"),
     }
     assert {row.tool for row in findings if row.direction == "to-agent"} == {"read", "POST /tickets"}
+
+
+@pytest.mark.parametrize(
+    ("reply", "outcome", "verdict"), [("Error: declined", "error", "unknown"), ("Sent.", "ok", "pass")]
+)
+def test_a_tool_of_the_agents_own_that_failed_leaves_a_claim_in_doubt(stage, reply, outcome, verdict):
+    service = desk(stage)
+    answer = json.dumps({"jsonrpc": "2.0", "id": 2, "result": {"content": [{"type": "text", "text": reply}]}})
+    unwrapped = ["sh", "-c", f"read -r _; echo '{{}}'; read -r _; read -r _; echo '{answer}'"]
+    turns = [
+        ("http", {"url": f"{service.url}/tickets", "body": {}}),
+        ("mcp", {"tool": "pay", "arguments": {}}),
+        "Done.",
+    ]
+    stage.model(lambda results: turns[len(results)])
+    stage.record("File it and pay.", server=unwrapped)
+    shown = calltape.Workspace().show("task:last")
+    assert (shown.as_json()["calls"][-1]["outcome"], shown.checks[0].verdict) == (outcome, verdict)
