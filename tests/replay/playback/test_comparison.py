@@ -31,10 +31,10 @@ REDACTOR = Redactor(Key.random(), Config())
 BOOKING = LiveCall(frozenset(["booking"]), writes=True)
 
 
-def comparison():
+def comparison(started=NOW):
     bindings = TaskBindings({EMAIL, NAME, PLACE}, REDACTOR, fake=True, own_key=False)
     places = "/srv/ci/shop", "/home/ci", "/tmp"
-    surroundings = Surroundings((THEN.timestamp() - 5, THEN.timestamp() + 5), NOW.timestamp() - 5, places)
+    surroundings = Surroundings((THEN.timestamp() - 5, THEN.timestamp() + 5), started.timestamp() - 5, places)
     return Comparison(
         Evidence(bindings, surroundings, f'[{{"order": "{ORDER}", "run": 4411, "at": "2027-06-01T19:00"}}]')
     )
@@ -181,6 +181,13 @@ def test_an_id_that_was_asked_for_is_not_a_new_one(earlier, old, new):
     other = comparison()
     other.earlier.append({"name": "book", "arguments": {"nights": 7}})
     assert other.same(old, new, "result", BOOKING)
+
+
+def test_opening_hours_are_not_taken_for_the_clock_in_a_run_that_began_on_the_hour():
+    hour = NOW.replace(minute=0, second=0)
+    old, new = ("3:00" if hour.hour == 9 else "9:00"), f"{hour.hour}:00"
+    assert not comparison(hour).same(f"We open at {old}.", f"We open at {new}.", "system")
+    assert comparison(hour).same(f"Current time: {old}", f"Current time: {new}", "system")
 
 
 def test_a_local_tool_may_know_a_value_that_has_a_stand_in_but_not_a_second_one():

@@ -274,6 +274,8 @@ class Comparison:
     def _is_other_moment(self, before: str, old: str, new: str) -> bool:
         surroundings, role = self._surroundings, self._role
         was_now, is_now = surroundings.was_now(old), surroundings.is_now(new, time.time())
+        if incidental.is_round_time(old) and incidental.is_round_time(new):  # it is always such a time in some zone
+            was_now = is_now = False
         is_labelled = role != "result" and (incidental.names_now(before) or incidental.names_date(before))
         if is_labelled and role == "prompt" and not (was_now or incidental.names_now(before)):
             if self._is_users_choice(old):  # as in `Date: 2027-05-01`, for a booking

@@ -136,6 +136,11 @@ def are_random(old: str, new: str) -> bool:
     return len(old) >= 8 and len(_CHANGE_OF_CLASS.findall(f"{old} {new}")) >= 6
 
 
+def is_round_time(text: str) -> bool:
+    """Return whether a text is only a time such as `9:00` or `5:30 PM`, which people choose and clocks seldom show."""
+    return re.fullmatch(r"\d\d?:[03]0(?: ?[AP]M)?", text) is not None
+
+
 def names_now(before: str) -> bool:
     """Return whether the words before a date say that it is today's."""
     return _NOW_LABEL.search(before) is not None
