@@ -68,7 +68,6 @@ def _write_error(path: Path, *, is_replaced: bool) -> int | None:
 
 def _directory_error(directory: Path) -> int | None:
     """Return the errno that making a file in the directory would give, after making any missing directories."""
-    directory = directory.absolute()
     existing = next(filter(os.path.exists, (directory, *directory.parents)), None)
     if existing is None:
         return errno.ENOENT

@@ -9,7 +9,6 @@ from calltape_proxy.config.schema import Flow
 from calltape_proxy.gate import flows
 from calltape_proxy.gate.matching import request_from_name
 from calltape_proxy.model.records import SessionRecord
-from calltape_proxy.model.service_names import port_of
 from calltape_proxy.privacy import origins
 from calltape_proxy.privacy.placeholder import kind_of
 from calltape_proxy.tape.scratch import Map, Scratch, Set
@@ -78,7 +77,7 @@ class Memory:
         return session.label or session.id
 
     def _to_agent(self, seen: Sighting, value: str, agent: str, history: _History) -> Outcome:
-        service, port = seen.session.service, _port(seen.session)
+        service, port = seen.session.service, seen.session.port
         is_echo = (agent, service, value) in self._sent
         outcome = seen.outcome or ("echoed" if is_echo else "exposed")
         size = len(history.shown) + len(history.sources)
@@ -118,7 +117,7 @@ class Memory:
 
     def _at_other_port(self, session: SessionRecord, value: str) -> Sighting | None:
         """Return where a task saw a value on this session's host, if that was only ever at other ports."""
-        port = _port(session)
+        port = session.port
         if port is None:
             return None
         by_port = self._shown_at_ports.get((session.task_id, session.service, value))
@@ -137,14 +136,10 @@ class Memory:
             sightings[origins.Source(kind, service, tool, shown.session.id, shown.call, is_echo, port=port)] = shown
         path = tuple(0 if step == pointer.WILDCARD else step for step in pointer.split(seen.path))
         request = request_from_name(seen.session.service, seen.tool)
-        judged = flows.crossings(self._flows, request, _port(seen.session), path, list(sightings))
+        judged = flows.crossings(self._flows, request, seen.session.port, path, list(sightings))
         stopped = flows.strictest(judged)
         if stopped and (stopped[0].action == "deny" or not seen.was_approved):
             return "exposed", sightings[stopped[0].source]
         if flows.is_permitted(judged):
             return "sent", sightings[judged[0].source]
         return None
-
-
-def _port(session: SessionRecord) -> str | None:
-    return port_of(session.service, session.target)

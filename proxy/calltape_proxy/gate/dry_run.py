@@ -12,7 +12,6 @@ from calltape_proxy.gate.recorded_flows import RecordedFlows
 from calltape_proxy.gate.tool_settings import settings_for
 from calltape_proxy.model.records import CallRecord, MessageRecord, Recording
 from calltape_proxy.model.request import CallRequest, Route
-from calltape_proxy.model.service_names import port_of
 from calltape_proxy.privacy.key import Key
 from calltape_proxy.protocols import api, routes
 from calltape_proxy.values import pointer
@@ -89,7 +88,7 @@ class _RecordedSession:
         settings = settings_for(self._config, request)
         self._judge.describe(request, settings, self._tools.get(call.name))
         decision = self._judge.decide(request, self._judge.counts, call.started)
-        decision = flows.apply(decision, request, port_of(self._session.service, self._session.target), call.started)
+        decision = flows.apply(decision, request, self._session.port, call.started)
         action: str = decision.action
         rule = decision.rule
         if action in ("allow", "ask") and request.tool_class != "read":

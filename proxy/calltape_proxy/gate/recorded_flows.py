@@ -9,7 +9,6 @@ from calltape_proxy.model import jsontext
 from calltape_proxy.model.jsontext import Json
 from calltape_proxy.model.records import Recording
 from calltape_proxy.model.request import CallRequest
-from calltape_proxy.model.service_names import port_of
 from calltape_proxy.privacy.origins import Source
 from calltape_proxy.privacy.placeholder import PLACEHOLDER
 from calltape_proxy.values import walk
@@ -54,7 +53,7 @@ def _showings(recording: Recording) -> Iterator[tuple[float, str, Source]]:
     if session.protocol == "model":
         return
     calls = {call.seq: call for call in recording.calls}
-    port = port_of(session.service, session.target)
+    port = session.port
     sent: set[str] = set()
     for message in recording.messages:
         call = calls.get(message.call or 0)

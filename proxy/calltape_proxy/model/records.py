@@ -1,7 +1,9 @@
 """What is read back from a tape or an export. Everything here is already redacted."""
 
+import re
 import shlex
 from datetime import UTC, datetime
+from functools import lru_cache
 from typing import Any, Literal
 
 from msgspec import Struct, field, structs
@@ -45,6 +47,11 @@ class SessionRecord(Struct, kw_only=True):
     def is_with_service(self) -> bool:
         """Whether this is a session with an MCP server or an API, and not with a model or the agent itself."""
         return self.protocol in ("mcp", "api")
+
+    @property
+    def port(self) -> str | None:
+        """The service's port, if it is named by its host."""
+        return port_of(self.service, self.target)
 
     @property
     def command(self) -> list[str]:
@@ -159,3 +166,12 @@ def as_json(record: SessionRecord | CallRecord | MessageRecord | Approval) -> di
     if shown.get("approval"):
         shown["approval"] = as_json(shown["approval"])
     return shown
+
+
+@lru_cache(maxsize=256)
+def port_of(service: str, target: str) -> str | None:
+    """Return the port of a service that is named by its host, which is empty for the default one."""
+    found = re.match(rf"https?://\[?{re.escape(service)}\]?(?::(\d+))?(?:[/?]|\Z)", target)
+    if found is None:
+        return None
+    return found[1] or ""

@@ -8,10 +8,9 @@ from typing import NamedTuple
 
 from calltape_proxy.model.errors import Outcome
 from calltape_proxy.model.jsontext import Json
-from calltape_proxy.model.records import Approval, Delivery, Direction, Origin, SessionProtocol
+from calltape_proxy.model.records import Approval, Delivery, Direction, Origin, SessionProtocol, port_of
 from calltape_proxy.model.request import ToolClass
 from calltape_proxy.model.sensitive import SensitiveStruct
-from calltape_proxy.model.service_names import port_of
 from calltape_proxy.model.tasks import Membership
 from calltape_proxy.plugins.kinds import Listener
 from calltape_proxy.privacy.redactor import LineRedactor, Redacted, Redactor

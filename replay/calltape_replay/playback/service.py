@@ -140,11 +140,12 @@ class Playback(McpServer):
         await self._play(player, request, emit, resume=is_retry and player.seek(params.get("requestState")))
 
     def _find(self, request: Message) -> tuple[Lookup, Group | None]:
-        readings = list(self._readings(request))
-        for lookup in readings:
+        tried = []
+        for lookup in self._readings(request):
             if group := self._progress.find(lookup.content):
                 return lookup, group
-        return readings[0], None
+            tried.append(lookup)
+        return tried[0], None
 
     def _readings(self, request: Message) -> Iterator[Lookup]:
         return self._library.readings(request)

@@ -173,6 +173,8 @@ class Journey:
 
     def pinned_ids(self) -> list[str]:
         """Return the writes whose generated id the snapshot expects exactly, so that rows left behind will break it."""
+        if self.plan.starts_afresh:
+            return []
         pinned = []
         links = [(call, use) for call in self.calls for use in call.ids if use.is_link and self.is_own(use)]
         for call, use in links:
@@ -187,7 +189,7 @@ class Journey:
             places += [re.sub(r"/\d+(?=/|$)", "/*", place, count=1) for place in places]
             if places and stored.varies.keys().isdisjoint(places):
                 pinned.append(maker.id)
-        return [] if self.plan.starts_afresh else list(dict.fromkeys(pinned))
+        return list(dict.fromkeys(pinned))
 
     def is_own(self, use: Use) -> bool:
         """Return whether one of the journey's writes made the thing."""

@@ -121,7 +121,7 @@ def _without_doubling(seen: Seen) -> Judgement:
     call = seen.trial.call
     if seen.trial.probe == "retry" and seen.is_refused:
         return None
-    if seen.effects is None or not (call.effects or call.shifts):
+    if seen.effects is None or not call.acts:
         return unobservable(call, has_state=seen.has_state and seen.effects is not None)
     if not seen.has_state and not any(effect.amount for effect in call.effects) and call.words.isdisjoint(_SETS):
         reason = f"The journey's reads show that {call.name} took effect, but not how often. Give it a `state`."

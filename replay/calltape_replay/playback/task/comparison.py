@@ -359,12 +359,7 @@ class Comparison:
         for step in self.earlier:
             tool = pointer.get(step, "/name") if isinstance(step, dict) and "arguments" in step else None
             for label, value in labelled_values(jsontext.as_text(step)):
-                nouns = names.nouns(label)
-                if not nouns and isinstance(tool, str) and names.may_be_id_key(label):
-                    nouns = names.call_nouns(tool)  # a client may put the server's name before the tool's
-                    if value == short.old and nouns >= short.nouns:
-                        return True
-                elif value == short.old and nouns and nouns == short.nouns:
+                if value == short.old and _labels_kind(label, tool, short.nouns):
                     return True
         return False
 
@@ -402,6 +397,14 @@ class Comparison:
     def _was_seen(self, value: str) -> bool:
         pattern = re.compile(rf"(?<![A-Za-z0-9]){re.escape(value)}(?![A-Za-z0-9])")
         return any(pattern.search(jsontext.as_text(step)) for step in self.earlier)
+
+
+def _labels_kind(label: str, tool: Json, kind: frozenset[str]) -> bool:
+    """Return whether a label names this kind of thing. For a bare `id`, the name of the call that has it decides."""
+    if nouns := names.nouns(label):
+        return nouns == kind
+    # A client may put the server's name before the tool's.
+    return isinstance(tool, str) and names.may_be_id_key(label) and names.call_nouns(tool) >= kind
 
 
 def _was_used(value: str, arguments: str) -> bool:

@@ -59,8 +59,8 @@ class LiveCalls:
             else:
                 yield name
 
-    def changed_writes(self, service: str, recorded: Iterable[CallRecord]) -> Iterator[tuple[str, str]]:
-        """Yield the name of each recorded write in whose place one with other arguments succeeded, with a diff."""
+    def changed_write(self, service: str, recorded: Iterable[CallRecord]) -> tuple[str, str] | None:
+        """Return the first recorded write in whose place one with other arguments succeeded: its name, and a diff."""
         unpaired = []
         for call in recorded:
             written = self._written.get((service, call.name), [])
@@ -72,7 +72,8 @@ class LiveCalls:
                 del written[index]
         for name, expected, written in unpaired:
             if written:
-                yield name, differences.diff(expected, written.pop(0), self._evidence.bindings.redactor, self._is_same)
+                return name, differences.diff(expected, written.pop(0), self._evidence.bindings.redactor, self._is_same)
+        return None
 
     def extra_writes(self, services: Collection[str]) -> list[str]:
         """Return the writes that succeeded at these services and have not been taken, as SERVICE/NAME."""
@@ -97,13 +98,5 @@ class LiveCalls:
                 return self._stood_for.get(found[0], found[0])
             return named(found[1])
 
-        arguments = _without(arguments, self._ignore)
+        arguments = walk.without_fields(arguments, self._ignore)
         return walk.map_strings(arguments, lambda text: PLACEHOLDER.sub(comparable, text), keys=True)
-
-
-def _without(value: Json, names: Collection[str]) -> Json:
-    if isinstance(value, dict):
-        return {name: _without(item, names) for name, item in value.items() if name not in names}
-    if isinstance(value, list):
-        return [_without(item, names) for item in value]
-    return value

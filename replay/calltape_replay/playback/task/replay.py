@@ -3,7 +3,6 @@
 import sys
 import time
 from collections.abc import Collection, Iterator
-from itertools import islice
 
 from msgspec import Struct
 
@@ -211,7 +210,8 @@ class Replay:
         for service in services:
             due = (one.call for one in self._calls_to(service) if self._is_due(one))
             missing += (sys.intern(f"{service.name}/{name}") for name in made.take(service.session.service, due))
-            for name, diff in islice(made.changed_writes(service.session.service, self._writes_to(service)), 1):
+            if changed := made.changed_write(service.session.service, self._writes_to(service)):
+                name, diff = changed
                 self._findings.gaps.append(
                     f"{service.name}/{name} reached the live service with other arguments. If one does not matter, "
                     f"name it in --ignore.\n{diff}"
